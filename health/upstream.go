@@ -1,0 +1,29 @@
+package health
+
+import "net/netip"
+
+// Tier is how willing the operator is to use an upstream, whatever its health.
+// An upstream is asked only when those in the tiers before it cannot answer.
+type Tier uint8
+
+// The tiers, best first.
+const (
+	Ready    Tier = iota // in normal service
+	Draining             // still serving, but about to go away
+	Fallback             // configured for when no backend answers
+	Lapsed               // once served, and is now listed as not ready
+)
+
+// String returns the tier as it appears in logs and metrics.
+func (t Tier) String() string {
+	return [...]string{"ready", "draining", "fallback", "lapsed"}[min(t, Lapsed)]
+}
+
+// Upstream is a nameserver as its source describes it.
+type Upstream struct {
+	Addr netip.AddrPort
+	Tier Tier
+	// Reason tells an operator why the upstream is not Ready, such as
+	// "node3 is cordoned".
+	Reason string
+}
