@@ -1,0 +1,153 @@
+package nodeagent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/nodeagent/internal/backends"
+	"github.com/keeldns/keeldns/nodeagent/internal/kube"
+)
+
+// maxParked bounds the Services that are remembered after their Follow ends.
+const maxParked = 8
+
+// ClusterConfig says how to reach the API server and how to rank backends.
+type ClusterConfig struct {
+	// Kubeconfig is a file's path, or "" to use the pod's service account.
+	Kubeconfig string
+	// NodeName is this node's name. Off-cluster it may be "", and backends are
+	// then ranked by the host name.
+	NodeName string
+	// DrainTaints are taint keys that count as warnings, besides the built-in ones.
+	DrainTaints []string
+	// PreferLocal ranks backends on this node first and those in its zone
+	// second, instead of following topology hints.
+	PreferLocal bool
+	// Logger defaults to [slog.Default]. That of a process's first Cluster
+	// also gets client-go's messages, at debug level.
+	Logger *slog.Logger
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+// Cluster follows Services through the Kubernetes API. It is safe for
+// concurrent use.
+type Cluster struct {
+	client      *kube.Client
+	self        backends.Self
+	nodeName    string
+	drainTaints []string
+	log         *slog.Logger
+	metrics     *clusterMetrics
+	timing      followTiming
+
+	mu sync.Mutex
+	// parked holds what ended Follows knew, by Service. Which backends once
+	// served cannot be read back from the API server after a config reload.
+	parked map[string]*backends.Picker
+}
+
+// NewCluster loads credentials and registers metrics. It contacts nothing.
+func NewCluster(config ClusterConfig) (*Cluster, error) {
+	for _, key := range config.DrainTaints {
+		if problems := validation.IsQualifiedName(key); len(problems) > 0 {
+			return nil, fmt.Errorf("drain taint %q is not a taint key: %s", key, problems[0])
+		}
+	}
+	name := config.NodeName
+	if name == "" {
+		host, err := os.Hostname()
+		if err != nil {
+			return nil, fmt.Errorf("no node name was given, and the host name is unknown: %w", err)
+		}
+		name = strings.ToLower(host) // as the kubelet names a Node
+	} else if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
+		return nil, fmt.Errorf("%q is not a node name: %s", name, problems[0])
+	}
+	c := &Cluster{
+		self:        backends.Self{Name: name, PreferLocal: config.PreferLocal},
+		nodeName:    config.NodeName,
+		drainTaints: slices.Clone(config.DrainTaints),
+		log:         cmp.Or(config.Logger, slog.Default()),
+		metrics:     newClusterMetrics(),
+		timing:      followTiming{settle: 250 * time.Millisecond, empty: 5 * time.Second, rotate: 10 * time.Second},
+		parked:      map[string]*backends.Picker{},
+	}
+	var err error
+	if c.client, err = kube.NewClient(config.Kubeconfig, c.log, c.metrics.countError); err != nil {
+		return nil, err
+	}
+	if config.Metrics != nil {
+		if err := config.Metrics.Register(c.metrics); err != nil {
+			return nil, fmt.Errorf("register Kubernetes metrics: %w", err)
+		}
+	}
+	return c, nil
+}
+
+// Follow calls update with a Service's backends, best first, when it first
+// learns them and whenever they change. The list has at most four each of
+// [health.Ready], [health.Draining] and [health.Lapsed], may be empty, and is
+// update's to keep. Until the API server has answered there is no call.
+//
+// Calls are made one at a time on the caller's goroutine, and a slow one delays
+// the next. Follow returns when ctx has ended and its watches have stopped.
+// Several may run at once.
+func (c *Cluster) Follow(ctx context.Context, namespace, service string, update func([]health.Upstream)) {
+	key := namespace + "/" + service
+	f := &follower{
+		cluster: c,
+		log:     c.log.With("service", key),
+		picker:  c.unpark(key),
+		status:  c.metrics.add(key),
+		update:  update,
+	}
+	f.run(ctx, namespace, service)
+	c.metrics.remove(f.status)
+	c.park(key, f.picker)
+	c.client.CloseIdle()
+}
+
+func (c *Cluster) unpark(service string) *backends.Picker {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if picker, ok := c.parked[service]; ok {
+		delete(c.parked, service)
+		return picker
+	}
+	return backends.NewPicker(c.self, hasRouteTo)
+}
+
+func (c *Cluster) park(service string, picker *backends.Picker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for other := range c.parked {
+		if len(c.parked) >= maxParked {
+			delete(c.parked, other)
+		}
+	}
+	c.parked[service] = picker
+}
+
+// hasRouteTo asks the kernel for a route. Connecting a UDP socket sends nothing.
+func hasRouteTo(addr netip.AddrPort) bool {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(addr))
+	if err != nil {
+		return false
+	}
+	conn.Close()
+	return true
+}

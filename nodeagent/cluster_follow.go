@@ -1,0 +1,132 @@
+package nodeagent
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/nodeagent/internal/backends"
+)
+
+type followTiming struct {
+	// settle bounds how long the first list waits for its Nodes, so that a
+	// start or a reload does not send queries to a draining backend.
+	settle time.Duration
+	// empty is how long backends outlast the last endpoint. Slices that are
+	// being replaced can be missing for a moment, but a gone pod's address is
+	// soon another's.
+	empty time.Duration
+	// rotate is how often [backends.Picker.Rotate] is called.
+	rotate time.Duration
+}
+
+// follower is the state of one Follow, and belongs to its goroutine. Watches
+// only send to it, so it never waits for the API server.
+type follower struct {
+	cluster *Cluster
+	log     *slog.Logger
+	picker  *backends.Picker
+	status  *followStatus
+	update  func([]health.Upstream)
+
+	listed    bool             // the slices have been read
+	settling  <-chan time.Time // set while the first list waits for its Nodes
+	emptying  <-chan time.Time // set while backends outlast the last endpoint
+	published bool
+	last      []health.Upstream
+}
+
+func (f *follower) run(ctx context.Context, namespace, service string) {
+	c := f.cluster
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	// Only the latest slices are queued, so churn cannot hold up a warning.
+	latest := make(chan []backends.Slice, 1)
+	workers.Go(func() {
+		c.client.WatchSlices(ctx, namespace, service, func(all []backends.Slice) {
+			select {
+			case <-latest:
+			default:
+			}
+			latest <- all
+		}, f.status.setSynced)
+	})
+	nodes := newNodeWatches(&workers, &f.status.nodeWatches, func(ctx context.Context, name string, changed func(string)) {
+		c.client.WatchNode(ctx, name, c.drainTaints, changed)
+	})
+	var zone chan string // nil until the zone is needed
+	rotate := time.NewTicker(c.timing.rotate)
+	defer rotate.Stop()
+
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case all := <-latest:
+			f.receive(all)
+			if zone == nil && c.nodeName != "" && f.picker.NeedsZone() {
+				zone = make(chan string, 1)
+				workers.Go(func() { zone <- c.client.Zone(ctx, c.nodeName) })
+			}
+		case report := <-nodes.reports:
+			if nodes.accept(report) {
+				f.picker.SetWarning(report.watch.node, report.warning)
+			}
+		case name := <-zone:
+			f.picker.SetZone(name)
+		case <-f.emptying:
+			f.setSlices(nil)
+		case <-f.settling:
+			f.settling = nil
+		case <-rotate.C:
+			f.picker.Rotate()
+		}
+		if !f.listed || ctx.Err() != nil {
+			continue
+		}
+		plan := f.picker.Plan()
+		nodes.set(ctx, plan.Watch)
+		if f.settling == nil || nodes.allReported() && (zone == nil || !f.picker.NeedsZone()) {
+			f.settling = nil
+			f.publish(plan.Upstreams)
+		}
+	}
+}
+
+func (f *follower) receive(all []backends.Slice) {
+	empty := !slices.ContainsFunc(all, func(s backends.Slice) bool { return s.Len() > 0 })
+	switch {
+	case !f.listed:
+		f.settling = time.After(f.cluster.timing.settle)
+		f.setSlices(all)
+		f.listed = true
+	case !empty:
+		f.setSlices(all)
+	case f.emptying == nil && f.picker.Len() > 0:
+		f.emptying = time.After(f.cluster.timing.empty)
+	}
+}
+
+func (f *follower) setSlices(all []backends.Slice) {
+	f.emptying = nil
+	f.picker.SetSlices(all)
+	f.status.endpoints.Store(int64(f.picker.Len()))
+	if f.picker.Len() == 0 {
+		f.log.Warn("the Service has no endpoints with a UDP port",
+			"fix", "check its namespace and name in the Corefile, and that its pods exist")
+	}
+}
+
+func (f *follower) publish(list []health.Upstream) {
+	if f.published && slices.Equal(list, f.last) {
+		return
+	}
+	f.published, f.last = true, list
+	f.update(slices.Clone(list))
+}
