@@ -1,0 +1,153 @@
+package corefile
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/keeldns/keeldns/resolver"
+)
+
+const (
+	defaultCapacity = 10000
+	// smallestCapacity is what CoreDNS makes of a capacity of 0.
+	smallestCapacity = 1024
+	// maxFailureTTL is the limit of RFC 2308, section 7.1.
+	maxFailureTTL = 5 * time.Minute
+)
+
+type cacheOptions struct {
+	*block
+	resolver.Cache
+	// disabledOn has the line of the last "disable" for each class.
+	disabledOn map[string]int
+}
+
+var cacheForms = map[string]form[cacheOptions]{
+	"success":     {"CAPACITY [TTL [MINTTL]]", 1, 3, lastWins, (*cacheOptions).limits},
+	"denial":      {"CAPACITY [TTL [MINTTL]]", 1, 3, lastWins, (*cacheOptions).limits},
+	"prefetch":    {"HITS [GAP [PERCENT%]]", 1, 3, lastWins, (*cacheOptions).prefetch},
+	"serve_stale": {"[DURATION [immediate|verify]]", 0, 5, lastWins, (*cacheOptions).serveStale},
+	"servfail":    {"DURATION", 1, 1, lastWins, (*cacheOptions).servfail},
+	"disable":     {"success|denial [ZONE...]", 1, many, addsUp, (*cacheOptions).disable},
+	"keepttl":     {"", 0, 0, addsUp, (*cacheOptions).keepTTL},
+
+	"serve_stale_policy": {},
+}
+
+func (b *block) cache(s statement) error {
+	c := resolver.Cache{
+		Success:    resolver.CacheClass{Capacity: defaultCapacity, MaxTTL: time.Hour},
+		Denial:     resolver.CacheClass{Capacity: defaultCapacity, MaxTTL: 30 * time.Minute},
+		FailureTTL: time.Second,
+		Prefetch:   resolver.Prefetch{Gap: time.Minute, Percent: 10},
+	}
+	args := s.args
+	var ttlErr, zoneErr error
+	if len(args) > 0 && meantAsTTL(args[0]) {
+		c.Success.MaxTTL, ttlErr = parseTTL(args[0], 1)
+		c.Denial.MaxTTL, args = c.Success.MaxTTL, args[1:]
+	}
+	c.Zones, zoneErr = b.zones(s.line, args)
+	b.noteUnreachable(s, c.Zones)
+
+	o := cacheOptions{block: b, Cache: c, disabledOn: map[string]int{}}
+	applyAll(b.report, "option", s, cacheForms, &o)
+	c = o.Cache
+	b.Cache = &c
+	return errors.Join(ttlErr, zoneErr)
+}
+
+// meantAsTTL tells a TTL from a zone. It takes in "30s", which as a zone would
+// turn the cache off for every real name.
+func meantAsTTL(word string) bool {
+	_, err := time.ParseDuration(word)
+	return err == nil || strings.Trim(word, "+-0123456789") == ""
+}
+
+func (o *cacheOptions) class(name string) *resolver.CacheClass {
+	return map[string]*resolver.CacheClass{"success": &o.Success, "denial": &o.Denial}[name]
+}
+
+func (o *cacheOptions) limits(s statement) error {
+	class := o.class(s.name)
+	var errs [3]error
+	class.Capacity, errs[0] = parseNumber(s.args[0], 0, maxNumber)
+	if len(s.args) > 1 {
+		class.MaxTTL, errs[1] = parseTTL(s.args[1], 1)
+	}
+	if len(s.args) > 2 {
+		class.MinTTL, errs[2] = parseTTL(s.args[2], 0)
+	}
+	if class.Capacity == 0 {
+		class.Capacity = smallestCapacity
+		o.note(s.line, fmt.Sprintf(`cache: a capacity of 0 means %d; to cache none, write "disable %s"`, smallestCapacity, s.name))
+	}
+	if class.MinTTL > class.MaxTTL {
+		class.MinTTL = class.MaxTTL
+		o.note(s.line, fmt.Sprintf("cache: the minimum TTL of %s is lowered to its maximum, %d", s.name, class.MaxTTL/time.Second))
+	}
+	return errors.Join(errs[:]...)
+}
+
+func (o *cacheOptions) prefetch(s statement) error {
+	var errs [3]error
+	o.Prefetch.Hits, errs[0] = parseNumber(s.args[0], 0, maxNumber)
+	if len(s.args) > 1 {
+		o.Prefetch.Gap, errs[1] = parseDuration(s.args[1], 0, forever)
+	}
+	if len(s.args) > 2 {
+		digits, hasSign := strings.CutSuffix(s.args[2], "%")
+		if o.Prefetch.Percent, errs[2] = parseNumber(digits, 10, 90); errs[2] != nil || !hasSign {
+			errs[2] = fmt.Errorf("%s is not a percentage from 10%% to 90%%", quote(s.args[2]))
+		}
+	}
+	return errors.Join(errs[:]...)
+}
+
+func (o *cacheOptions) serveStale(s statement) error {
+	var errs [3]error
+	o.Stale, o.VerifyStale = time.Hour, false
+	if len(s.args) > 0 {
+		o.Stale, errs[0] = parseDuration(s.args[0], 0, forever)
+	}
+	if len(s.args) > 1 {
+		mode := strings.ToLower(s.args[1])
+		if o.VerifyStale = mode == "verify"; !o.VerifyStale && mode != "immediate" {
+			errs[1] = unknown("mode", s.args[1], []string{"immediate", "verify"})
+		}
+	}
+	if len(s.args) > 2 {
+		errs[2] = fmt.Errorf("a timeout, TTL or recheck interval after the mode (%s) is not supported", quote(s.args[2]))
+	}
+	return errors.Join(errs[:]...)
+}
+
+func (o *cacheOptions) servfail(s statement) (err error) {
+	o.FailureTTL, err = parseDuration(s.args[0], 0, maxFailureTTL)
+	return err
+}
+
+func (o *cacheOptions) disable(s statement) (err error) {
+	name, zones := s.args[0], s.args[1:]
+	class := o.class(name)
+	if class == nil {
+		return unknown("class", name, []string{"success", "denial"})
+	}
+	if earlier, ok := o.disabledOn[name]; ok {
+		o.note(earlier, fmt.Sprintf("cache: disable %s is overridden by line %d; list all the zones on one line", name, s.line))
+	}
+	o.disabledOn[name] = s.line
+	if len(zones) == 0 {
+		zones = []string{"."}
+	}
+	class.Disabled, err = o.zones(s.line, zones)
+	o.noteUnreachable(s, class.Disabled)
+	return err
+}
+
+func (o *cacheOptions) keepTTL(statement) error {
+	o.KeepTTL = true
+	return nil
+}

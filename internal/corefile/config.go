@@ -1,0 +1,109 @@
+// Package corefile turns a Corefile into a typed configuration.
+//
+// Text becomes words (lex.go), words become statements (syntax.go), and each
+// server block's statements go to the functions named in directives.go.
+//
+// Nothing is silently ignored: every word takes effect, is a mistake, or is
+// listed in [Config.Notes]. Parsing looks at the environment and, for bind, at
+// the network interfaces. It opens no file and resolves no name.
+package corefile
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/keeldns/keeldns/resolver"
+)
+
+const maxFileSize = 1 << 20
+
+const builtIn = `.:1053 {
+    bind 127.0.0.1
+    errors
+    cache
+    loop
+    forward . /etc/resolv.conf
+}`
+
+// Config is everything that a Corefile says.
+type Config struct {
+	Resolver resolver.Config
+	// Sources tells where each [resolver.Forward.Upstreams] gets its servers.
+	Sources map[string]Source
+	// Health, Ready and Metrics are the host:port addresses to serve HTTP on,
+	// each once. An empty host is the wildcard address.
+	Health, Ready, Metrics []string
+	// Lameduck is how long to go on serving after being told to stop.
+	Lameduck time.Duration
+	// Reload is how often to look for a changed Corefile, give or take half of
+	// ReloadJitter. Zero is never.
+	Reload, ReloadJitter time.Duration
+	// Notes has a "file:line: ..." for everything that was accepted but does not
+	// do what it says.
+	Notes []string
+}
+
+// Source is where a forward gets its upstreams.
+type Source struct {
+	// Service is nil unless the upstreams are a Kubernetes Service's endpoints.
+	Service *Service
+	// Targets are the upstreams or, with a Service, the fallback.
+	Targets []Target
+	Policy  Policy
+}
+
+// Service names a Kubernetes Service.
+type Service struct{ Namespace, Name string }
+
+// Target is either the address of a nameserver or the path of a resolv.conf.
+type Target struct {
+	Addr netip.AddrPort
+	File string
+}
+
+// Policy is the policy option of a forward.
+type Policy int
+
+// The policies. PolicyDefault means that none was given.
+const (
+	PolicyDefault Policy = iota
+	PolicyRandom
+	PolicyRoundRobin
+	PolicySequential
+)
+
+// Load reads and parses the Corefile at path, which may be a pipe.
+func Load(path string) (*Config, error) {
+	// Without O_NONBLOCK, opening a FIFO that has no writer would never return.
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, data)
+}
+
+// Parse parses a Corefile of at most 1 MiB. The error has one line for each
+// mistake, in the form "name:line: ...".
+func Parse(name string, data []byte) (*Config, error) {
+	return parse(name, data, host{lookupEnv: os.LookupEnv, interfaces: sync.OnceValues(systemInterfaces)})
+}
+
+// Default returns the configuration used when there is no Corefile: a cache on
+// 127.0.0.1:1053 in front of the servers in /etc/resolv.conf.
+func Default() *Config {
+	config, err := Parse("built-in", []byte(builtIn))
+	if err != nil {
+		panic(fmt.Sprintf("the built-in Corefile is wrong: %v", err))
+	}
+	return config
+}

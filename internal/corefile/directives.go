@@ -1,0 +1,124 @@
+package corefile
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// many is the upper bound on arguments where only the size of the file sets one.
+const many = maxFileSize
+
+// settings is what directives and options fill in.
+type settings interface {
+	block | bindOptions | cacheOptions | forwardOptions
+}
+
+// form describes a directive or an option that fills in a T.
+type form[T settings] struct {
+	// usage is shown unless there are between minArgs and maxArgs arguments.
+	usage            string
+	minArgs, maxArgs int
+	repeat           repetition
+	// apply is nil for what CoreDNS has and keeldns refuses.
+	apply func(*T, statement) error
+}
+
+// repetition is what it means to write a directive or an option again.
+type repetition int
+
+const (
+	lastWins repetition = iota
+	addsUp
+	onlyOnce
+)
+
+var directives = map[string]form[block]{
+	"bind":        {"ADDRESS|INTERFACE...", 1, many, addsUp, (*block).bind},
+	"cache":       {"[TTL] [ZONE...]", 0, many, onlyOnce, (*block).cache},
+	"errors":      {"", 0, 1, onlyOnce, (*block).errors},
+	"forward":     {"ZONE UPSTREAM...", 2, many, addsUp, (*block).forward},
+	"health":      {"[HOST:PORT]", 0, 1, addsUp, (*block).health},
+	"loadbalance": {"[round_robin]", 0, 2, addsUp, (*block).loadBalance},
+	"log":         {"[ZONE...]", 0, many, addsUp, (*block).log},
+	"loop":        {"", 0, 0, onlyOnce, (*block).loop},
+	"prometheus":  {"[HOST:PORT]", 0, 1, addsUp, (*block).prometheus},
+	"ready":       {"[HOST:PORT]", 0, 1, addsUp, (*block).ready},
+	"reload":      {"[INTERVAL [JITTER]]", 0, 2, addsUp, (*block).reload},
+
+	"acl": {}, "any": {}, "auto": {}, "autopath": {}, "azure": {}, "bufsize": {}, "cancel": {}, "chaos": {},
+	"clouddns": {}, "debug": {}, "dns64": {}, "dnssec": {}, "dnstap": {}, "dynupdate": {}, "erratic": {},
+	"etcd": {}, "file": {}, "geoip": {}, "grpc": {}, "grpc_server": {}, "header": {}, "hosts": {}, "https": {},
+	"https3": {}, "import": {}, "k8s_external": {}, "kubernetes": {}, "local": {}, "metadata": {}, "minimal": {},
+	"multisocket": {}, "nomad": {}, "nsid": {}, "on": {}, "pprof": {}, "proxyproto": {}, "quic": {}, "rewrite": {},
+	"root": {}, "route53": {}, "secondary": {}, "shed": {}, "sign": {}, "siit": {}, "template": {}, "timeouts": {},
+	"tls": {}, "trace": {}, "transfer": {}, "tsig": {}, "view": {}, "whoami": {},
+}
+
+// applyAll applies the statements in the body of parent to target, and reports
+// each that is wrong. The kind is "directive" or "option".
+func applyAll[T settings](r *report, kind string, parent statement, forms map[string]form[T], target *T) {
+	context := ""
+	if kind == "option" {
+		context = parent.name + ": "
+	}
+	seen := map[string]int{}
+	for _, s := range parent.body {
+		if s.damaged {
+			continue
+		}
+		f, known := forms[s.name]
+		earlier := seen[s.name]
+		seen[s.name] = s.line
+		var err error
+		switch {
+		case !known:
+			err = unknown(kind, s.name, supported(forms))
+		case f.apply == nil:
+			err = unsupported(kind, s.name)
+		case len(s.args) < f.minArgs:
+			err = fmt.Errorf("too few arguments; write %q", s.name+" "+f.usage)
+		case len(s.args) > f.maxArgs:
+			err = fmt.Errorf("unexpected argument %s; write %q", quote(s.args[f.maxArgs]), strings.TrimSpace(s.name+" "+f.usage))
+		case earlier > 0 && f.repeat == onlyOnce:
+			err = fmt.Errorf("%s is already on line %d, and a block takes only one", s.name, earlier)
+		default:
+			if earlier > 0 && f.repeat == lastWins {
+				r.note(earlier, fmt.Sprintf("%s%s is overridden by line %d", context, s.name, s.line))
+			}
+			for _, err := range split(f.apply(target, s)) {
+				r.fail(s.line, context+s.name+": "+err.Error())
+			}
+		}
+		if err != nil {
+			r.fail(s.line, context+err.Error())
+		}
+	}
+}
+
+func supported[T settings](forms map[string]form[T]) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(forms)), func(name string) bool { return forms[name].apply == nil })
+}
+
+// split undoes errors.Join, so that each mistake gets its own file and line.
+func split(err error) []error {
+	var joined interface{ Unwrap() []error }
+	switch {
+	case err == nil:
+		return nil
+	case !errors.As(err, &joined):
+		return []error{err}
+	}
+	var all []error
+	for _, e := range joined.Unwrap() {
+		all = append(all, split(e)...)
+	}
+	return all
+}
+
+// options applies the options of a directive that need no state of their own.
+func (b *block) options(s statement, forms map[string]form[block]) {
+	applyAll(b.report, "option", s, forms, b)
+}
