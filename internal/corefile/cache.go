@@ -3,6 +3,7 @@ package corefile
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -51,6 +52,9 @@ func (b *block) cache(s statement) error {
 	}
 	c.Zones, zoneErr = b.zones(s.line, args)
 	b.noteUnreachable(s, c.Zones)
+	if i := slices.IndexFunc(args, func(word string) bool { return cacheForms[word].apply != nil }); i >= 0 {
+		zoneErr = fmt.Errorf("the option %s belongs between braces, on a line of its own", args[i])
+	}
 
 	o := cacheOptions{block: b, Cache: c, disabledOn: map[string]int{}}
 	applyAll(b.report, "option", s, cacheForms, &o)
@@ -59,11 +63,11 @@ func (b *block) cache(s statement) error {
 	return errors.Join(ttlErr, zoneErr)
 }
 
-// meantAsTTL tells a TTL from a zone. It takes in "30s", which as a zone would
-// turn the cache off for every real name.
+// meantAsTTL tells a TTL from a zone. It takes in "30s" and "1day", which as
+// zones would turn the cache off for every real name.
 func meantAsTTL(word string) bool {
 	_, err := time.ParseDuration(word)
-	return err == nil || strings.Trim(word, "+-0123456789") == ""
+	return err == nil || strings.IndexAny(word, "+-0123456789") == 0 && !strings.ContainsAny(word, "./")
 }
 
 func (o *cacheOptions) class(name string) *resolver.CacheClass {

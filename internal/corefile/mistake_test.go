@@ -1,0 +1,164 @@
+package corefile
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func mistakes(text string) []string {
+	if _, err := parse("f", []byte(text), testHost); err != nil {
+		return strings.Split(err.Error(), "\n")
+	}
+	return nil
+}
+
+func TestOneMistakeOneMessage(t *testing.T) {
+	cache := func(text string) string { return inBlock("cache {\n" + text + "\n}") }
+	forward := func(text string) string { return inBlock("forward . 192.0.2.1 {\n" + text + "\n}") }
+	for _, c := range []struct {
+		text string
+		line int
+		want string
+	}{
+		{"", 1, "no server block"},
+		{"# only a comment\n", 1, "no server block"},
+		{". {\ncache {\n}\n", 1, `"}" is missing`},
+		{". {\n}\n}", 3, "closes nothing"},
+		{". {\n}\nstray", 3, `"stray" is outside any server block`},
+		{"title\n. {\n}", 1, `"title" is outside any server block`},
+		{"{\n}", 1, "needs a zone"},
+		{"a, {\n}", 1, "must follow the comma"},
+		{".:53{\n}", 1, "spaces around each brace"},
+		{"cache {\n}", 1, "must be inside a server block"},
+		{"import *.conf\n. {\n}", 1, `"import" is not supported`},
+		{"(common) {\nimport common\n}", 1, "snippets"},
+		{".\x00 \x00{\x00", 1, "UTF-8"},
+		{inBlock("cache 30 {}"), 2, "spaces around each brace"},
+		{inBlock("cache\n{\n}"), 3, "on the line of its directive"},
+		{inBlock("cache {\n} loop"), 3, "start a new line"},
+		{inBlock("cache 30#half a minute"), 2, "put a space before"},
+		{inBlock(`log "a`), 2, "quote"},
+		{".\nlog \"a", 2, "quote"},
+		{inBlock(`log ""`), 2, "is empty"},
+		{cache("success 1 {\n}"), 3, "block of its own"},
+
+		{inBlock("bind {$MISSING}"), 2, `"MISSING" is not set`},
+		{inBlock("bind {$EMPTY}"), 2, "is empty"},
+		{inBlock("bind {$SELF}"), 2, "neither an IP address"},
+		{inBlock("bind {$LONG}"), 2, "longer than"},
+		{inBlock("forward . {$TWO}"), 2, "not an IP address"},
+
+		{"tls://. {\n}", 1, `"tls://" is not supported`},
+		{"dsn://. {\n}", 1, `did you mean "dns"?`},
+		{".:99999 {\n}", 1, "not a port"},
+		{":53 {\n}", 1, "name is missing"},
+		{"a..b {\n}", 1, "label is empty"},
+		{"*.a {\n}", 1, `leave out the "*"`},
+		{"bücher.example {\n}", 1, "xn--"},
+		{"10.0.0.0/33 {\n}", 1, "valid CIDR"},
+		{"a A. {\n}", 1, "already served by line 1"},
+		{"a {\nbind ::1\n}\nA:53 {\nbind ::2 ::1\n}", 4, "[::1]:53 is already served by line 1"},
+		{"a {\n}\na {\nbind ::1\n}", 3, "without bind takes every address"},
+
+		{inBlock("cahce"), 2, `did you mean "cache"?`},
+		{inBlock("zzzzz"), 2, "expected one of: bind, cache"},
+		{inBlock("kubernetes {\npods insecure\n}"), 2, `directive "kubernetes" is not supported`},
+		{inBlock("import x"), 2, `"import" is not supported`},
+		{inBlock("loop 1"), 2, `unexpected argument "1"`},
+		{inBlock("loop {\nx\n}"), 3, "there are none"},
+		{inBlock("cache\ncache"), 3, "already on line 2"},
+
+		{inBlock("bind"), 2, "too few arguments"},
+		{inBlock("bind eht0"), 2, `did you mean "eth0"?`},
+		{inBlock("bind 192.0.2.7:53"), 2, "has a port"},
+		{inBlock("bind down"), 2, "no address is left"},
+		{inBlock("bind ::1 {\nexcept ::1\n}"), 2, "no address is left"},
+
+		{inBlock("cache 0"), 2, "not a TTL"},
+		{inBlock("cache 30s"), 2, "no unit"},
+		{inBlock("cache 99999999999999999999"), 2, "not a TTL"},
+		{inBlock("cache 1day"), 2, "no unit"},
+		{inBlock("cache 30 serve_stale 1h"), 2, "belongs between braces"},
+		{inBlock("cache 30 60"), 2, "cannot end in a number"},
+		{cache("sucess 1"), 3, `did you mean "success"?`},
+		{cache("success -1"), 3, "whole number"},
+		{cache("denial 1 2 3 4"), 3, `unexpected argument "4"`},
+		{cache("prefetch 1 1m 20"), 3, "percentage"},
+		{cache("prefetch 1 1m 95%"), 3, "percentage"},
+		{cache("serve_stale 3600"), 3, "not a duration"},
+		{cache("serve_stale 1h verfy"), 3, `did you mean "verify"?`},
+		{cache("serve_stale 1h verify 100ms"), 3, "not supported"},
+		{cache("servfail 6m"), 3, "more than 5m"},
+		{cache("disable denail"), 3, `did you mean "denial"?`},
+
+		{inBlock("forward ."), 2, "too few arguments"},
+		{inBlock("forward 192.0.2.1 192.0.2.2"), 2, "an address, not a zone"},
+		{inBlock("forward . dns.example"), 2, "host names are not supported"},
+		{inBlock("forward . 192.0.2.256"), 2, "not an IP address"},
+		{inBlock("forward . 192.0.2.0/24"), 2, "not an IP address"},
+		{inBlock("forward . 192.0.2.1:0"), 2, "cannot be the address"},
+		{inBlock("forward . 0.0.0.0"), 2, "cannot be the address"},
+		{inBlock("forward . tls://192.0.2.1"), 2, `"tls://" is not supported`},
+		{inBlock("forward . servce://a/b"), 2, `did you mean "service"?`},
+		{inBlock("forward . service://kube-dns"), 2, "NAMESPACE/NAME"},
+		{inBlock("forward . 192.0.2.1 service://a/b"), 2, "must be the first"},
+		{inBlock("forward . 127.0.0.53"), 2, "would loop"},
+		{inBlock("forward . ::1"), 2, "would loop"},
+		{inBlock("forward . 192.0.2.7:54") + "a:54 {\nbind eth0\n}", 2, "would loop"},
+		{forward("policy roundrobin"), 3, `did you mean "round_robin"?`},
+		{forward("tls_servername a"), 3, `option "tls_servername" is not supported`},
+		{forward("max_fails many"), 3, "whole number"},
+		{forward("expire -1s"), 3, "less than 0s"},
+		{forward("health_check 1s norec"), 3, `did you mean "no_rec"?`},
+		{forward("health_check 1s domain"), 3, "must follow"},
+		{forward("failover NXDOMAIN"), 3, "not supported"},
+
+		{inBlock(`log . "{remote} {name}"`), 2, "formats"},
+		{inBlock("log {\nclass denial error\n}"), 3, "not supported"},
+		{inBlock("errors {\nconsolidate 5m .*\n}"), 3, "not supported"},
+		{inBlock("loadbalance weighted file"), 2, "not supported"},
+		{inBlock("health 8080"), 2, "not HOST:PORT"},
+		{inBlock("prometheus node:9153"), 2, "nor localhost"},
+		{inBlock("reload 1s"), 2, "less than 2s"},
+		{inBlock("reload 10s 1ms"), 2, "jitter"},
+	} {
+		got := mistakes(c.text)
+		if len(got) != 1 || !strings.HasPrefix(got[0], fmt.Sprintf("f:%d: ", c.line)) || !strings.Contains(got[0], c.want) {
+			t.Errorf("%q: got %q, want %q on line %d", c.text, got, c.want, c.line)
+		}
+	}
+}
+
+func TestAllMistakesAtOnce(t *testing.T) {
+	var lines []string
+	for _, m := range mistakes("a..b {\nforward . x y {\nforce\n}\ncahce\n}\n. {\nforward . ::1\nhosts\n}") {
+		lines = append(lines, strings.Split(m, ":")[1])
+	}
+	if got := strings.Join(lines, " "); got != "1 2 2 3 5 8 9" {
+		t.Errorf("mistakes on lines %s", got)
+	}
+}
+
+func TestBounds(t *testing.T) {
+	numbered := func(format string, n int) string {
+		var text strings.Builder
+		for i := range n {
+			fmt.Fprintf(&text, format, i+1)
+		}
+		return text.String()
+	}
+	for want, text := range map[string]string{
+		"only 100 items":         inBlock(strings.Repeat("junk\n", 1000)),
+		"more than 16384 zones":  inBlock("log " + strings.Repeat("0.0.0.0/1 ", 129)),
+		"more than 65536 pairs":  numbered("z%d ", 300) + "{\nbind " + numbered("::%d ", 256) + "\n}",
+		"at most 256 addresses":  inBlock(numbered("bind ::%d\n", 257)),
+		"forward: a block takes": inBlock(numbered("forward z%d 192.0.2.1\n", 257)),
+		"more than 64 upstreams": inBlock("forward . " + numbered("192.0.2.%d ", 65)),
+		"more than 64 addresses": inBlock(numbered("ready :%d\n", 65)),
+	} {
+		if got := mistakes(text); len(got) > maxRemarks+1 || !strings.Contains(strings.Join(got, "\n"), want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
