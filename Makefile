@@ -1,0 +1,51 @@
+VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+IMAGE    ?= localhost/keeldns:dev
+FUZZTIME ?= 10s
+# Where .ci/install-tools puts the linter, Kubernetes and CoreDNS.
+TOOLS    ?= /var/cache/keeldns-tools
+export PATH := $(TOOLS)/bin:$(TOOLS)/conda/bin:$(PATH)
+
+# On Linux the race detector needs cgo, which Go turns off when there is no C compiler.
+RACE = $(if $(CI)$(filter 1 darwin,$(shell go env CGO_ENABLED GOOS)),-race,$(warning cgo is off (no C compiler?): testing without the race detector))
+TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $$p .}}{{end}}{{range .XTestGoFiles}}{{println $$p .}}{{end}}'
+# The packages with a test file that exists only under the e2e tag.
+E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
+
+.PHONY: help build run test lint fuzz image e2e failover drain
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
+
+build: ## Build bin/keeldns
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/keeldns ./cmd/keeldns
+
+run: ## Serve DNS on 127.0.0.1:1053, forwarding to the servers in /etc/resolv.conf
+	go run ./cmd/keeldns
+
+test: ## Run the tests that need no privilege, with the race detector
+	go test $(RACE) ./...
+
+lint: ## Lint and vet all code, and compile the daemon for the other platforms
+	golangci-lint run --build-tags e2e ./...
+	go vet -tags e2e ./...
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -trimpath -o /dev/null ./cmd/keeldns
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -trimpath -o /dev/null ./cmd/keeldns
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@set -e; for dir in $$(grep -rl --include='*_test.go' '^func Fuzz' . | sed 's|/[^/]*$$||' | sort -u); do \
+		for target in $$(grep -ho '^func Fuzz[A-Za-z0-9_]*' $$dir/*_test.go | cut -c6-); do \
+			echo "$$dir $$target"; go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$dir; \
+		done; \
+	done
+
+image: ## Build dist/keeldns.oci.tar, an image for linux/amd64 and linux/arm64
+	go run ./internal/cmd/image -name '$(IMAGE)' -version '$(VERSION)' -o dist/keeldns.oci.tar ./cmd/keeldns
+
+e2e: image ## Run the tests that need root, those on a real cluster among them
+	go test -tags e2e -p 1 -count=1 -timeout 15m -v $(E2EFLAGS) $(E2E_PACKAGES)
+
+failover: ## Measure what failing upstreams cost a client
+	go run ./bench/failover
+
+drain: image ## Measure, as root on a real cluster, how soon a warned backend is left and used again
+	go test -tags e2e -run '^$$' -bench Drain -benchtime 10x -timeout 15m ./test/e2e
