@@ -1,0 +1,102 @@
+//go:build e2e && linux
+
+// Package e2e tests the image and deploy/keeldns.yaml on a real cluster.
+//
+// The tests share one cluster and run one at a time. Each starts with [begin],
+// and leaves the cluster as it found it.
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+const (
+	imageFile    = "../../dist/keeldns.oci.tar"
+	manifestFile = "../../deploy/keeldns.yaml"
+)
+
+var (
+	linkLocal = netip.MustParseAddrPort("169.254.20.10:53")
+	clusterIP = netip.MustParseAddrPort("10.96.0.10:53")
+
+	cluster *lab.Cluster
+)
+
+func TestMain(m *testing.M) {
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	if _, err := os.Stat(imageFile); err != nil {
+		return fmt.Errorf(`%w; "make e2e" builds it`, err)
+	}
+	if cluster, err = lab.Start("../lab/lab.sh"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+	if err := install(); err != nil {
+		return fmt.Errorf("%w%s", err, lab.LogsSince(time.Time{}))
+	}
+	m.Run() // its result becomes the exit code when TestMain returns
+	return nil
+}
+
+// install deploys keeldns as docs/install.md says, and a client pod.
+func install() error {
+	if err := loadClientImage(); err != nil {
+		return err
+	}
+	for _, args := range [][]string{
+		{"import", imageFile},
+		{"kubectl", "apply", "-f", manifestFile, "-f", "testdata/client.yaml"},
+		{"kubectl", "-n", "kube-system", "rollout", "status", "daemonset/keeldns", "--timeout", lab.Patience.String()},
+	} {
+		if _, err := cluster.Try("", args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// scene is what a test works with. The client and its keeldns are on node1,
+// which no test cuts off.
+type scene struct {
+	client  lab.Pod
+	keeldns daemon
+	// The backends on node2 and node3. Tests aim their faults at victim.
+	survivor, victim backend
+}
+
+// begin waits until keeldns finds both CoreDNS replicas healthy.
+func begin(t testing.TB) *scene {
+	t.Helper()
+	lab.LogOnFailure(t)
+	s := &scene{client: cluster.Pod(t, lab.Node1, "app=client"), keeldns: daemonOn(t, lab.Node1)}
+	s.useBackends(t, "k8s-app=kube-dns", 53)
+	return s
+}
+
+func (s *scene) useBackends(t testing.TB, selector string, port uint16) {
+	t.Helper()
+	s.survivor = backend{cluster.Pod(t, lab.Node2, selector), port}
+	s.victim = backend{cluster.Pod(t, lab.Node3, selector), port}
+	for _, b := range []backend{s.survivor, s.victim} {
+		s.keeldns.waitForTier(t, b.address(), "ready")
+		s.keeldns.waitForState(t, b.address(), "up")
+	}
+}
+
+// startLoad sends every kind of lookup from the client pod.
+func (s *scene) startLoad(t testing.TB, server netip.AddrPort) *lab.Load {
+	return lab.Traffic{From: s.client.Network(), Server: server, PerSecond: 100, Kinds: lab.EveryKind()}.Start(t)
+}

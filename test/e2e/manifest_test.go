@@ -1,0 +1,106 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+func TestEveryNodeServesOnlyOnTheLinkLocalAddress(t *testing.T) {
+	begin(t)
+	for _, node := range lab.Nodes() {
+		d := daemonOn(t, node)
+		counted := d.expectGrowth(t, "coredns_dns_requests_total")
+		for _, protocol := range []string{"udp", "tcp"} {
+			name, want := lab.UniqueName()
+			lab.Must(t, node.Network().Expect(protocol, linkLocal, name, want))
+			_, err := lab.ControlPlane.Network().Ask(protocol, netip.AddrPortFrom(node.Addr(), 53), name)
+			if !errors.Is(err, syscall.ECONNREFUSED) {
+				t.Errorf("asking %s at its own address over %s: got %v, want a refused connection", node, protocol, err)
+			}
+		}
+		counted()
+		d.waitForTier(t, clusterIP.String(), "fallback")
+		if d.Restarts > 0 {
+			t.Errorf("keeldns on %s has restarted %d times", node, d.Restarts)
+		}
+	}
+}
+
+func TestRBACIsEnoughAndNoMore(t *testing.T) {
+	s := begin(t)
+	s.keeldns.waitForMetric(t, 0, "keeldns_kubernetes_synced")
+	for _, line := range s.keeldns.Log(t) {
+		// A restarting API server refuses everyone until it has read its roles.
+		if strings.Contains(line.Text, "forbidden") && !strings.Contains(line.Text, "RBAC: ") {
+			t.Errorf("keeldns was refused: %s", line.Text)
+		}
+	}
+
+	const nodes, endpointSlices = "nodes [] [] [get list watch]", "endpointslices.discovery.k8s.io [] [] [list watch]"
+	for namespace, want := range map[string][]string{"kube-system": {endpointSlices, nodes}, "default": {nodes}} {
+		everyones := rights(t, "unbound", namespace)
+		got := slices.DeleteFunc(rights(t, "keeldns", namespace), func(right string) bool { return slices.Contains(everyones, right) })
+		if !slices.Equal(got, want) {
+			t.Errorf("in %s keeldns may use %q, want %q", namespace, got, want)
+		}
+	}
+}
+
+// rights asks the API server what a service account of kube-system may do in namespace.
+func rights(t *testing.T, account, namespace string) []string {
+	t.Helper()
+	var rules []string
+	table := cluster.Kubectl(t, "auth", "can-i", "--list", "-n", namespace, "--as", "system:serviceaccount:kube-system:"+account)
+	for row := range strings.Lines(table) {
+		rules = append(rules, strings.Join(strings.Fields(row), " "))
+	}
+	return slices.Sorted(slices.Values(rules))
+}
+
+func TestProcessIsConfined(t *testing.T) {
+	s := begin(t)
+	capabilities := 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_BIND_SERVICE
+	for _, c := range []struct{ file, want string }{
+		{"status", fmt.Sprintf(`CapBnd:\s+%016x`, capabilities)},
+		{"status", `NoNewPrivs:\s+1`},
+		{"status", `Seccomp:\s+2`},
+		{"mounts", `\S+ / \S+ ro,.*`},
+	} {
+		content, err := os.ReadFile(s.keeldns.Proc + "/" + c.file)
+		lab.Must(t, err)
+		if !regexp.MustCompile("(?m)^" + c.want + "$").Match(content) {
+			t.Errorf("no line of its %s matches %s:\n%s", c.file, c.want, content)
+		}
+	}
+}
+
+// The steps of "Removing it" in docs/install.md.
+func TestRemoval(t *testing.T) {
+	begin(t)
+	t.Cleanup(func() { reinstall(t) })
+	cluster.Kubectl(t, "delete", "-f", manifestFile, "--cascade=foreground", "--timeout", lab.Patience.String())
+	t.Cleanup(func() { cluster.Kubectl(t, "delete", "pods", "-l", "app.kubernetes.io/managed-by=kubectl-debug") })
+	for _, node := range lab.Nodes() {
+		cluster.Kubectl(t, "debug", "node/"+string(node), "--profile=netadmin", "--image=localhost/keeldns:dev", "--", "keeldns", "cleanup")
+	}
+	cluster.Kubectl(t, "wait", "pods", "-l", "app.kubernetes.io/managed-by=kubectl-debug",
+		"--for=jsonpath={.status.phase}=Succeeded", "--timeout", lab.Patience.String())
+	for _, node := range lab.Nodes() {
+		if addresses := cluster.Shell(t, node, "ip address"); strings.Contains(addresses, linkLocal.Addr().String()) {
+			t.Errorf("%s still has the address:\n%s", node, addresses)
+		}
+	}
+}

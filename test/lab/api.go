@@ -1,0 +1,110 @@
+//go:build linux
+
+package lab
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// newAPIClient returns the administrator's client. Unlike kubectl it is cheap
+// enough to poll with, and to time a write with.
+func newAPIClient() (*http.Client, error) {
+	admin, err := tls.LoadX509KeyPair(stateDir+"/pki/admin.crt", stateDir+"/pki/admin.key")
+	if err != nil {
+		return nil, err
+	}
+	ca, err := os.ReadFile(stateDir + "/pki/ca.crt")
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(ca) {
+		return nil, errors.New("the lab's ca.crt holds no certificate")
+	}
+	transport := ControlPlane.Network().transport()
+	transport.TLSClientConfig = &tls.Config{Certificates: []tls.Certificate{admin}, RootCAs: roots}
+	return &http.Client{Transport: transport}, nil
+}
+
+func (c *Cluster) call(method, path, patch string) ([]byte, error) {
+	request, err := http.NewRequest(method, "https://"+ControlPlane.Addr().String()+":6443"+path, strings.NewReader(patch))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/merge-patch+json")
+	return send(c.api, request)
+}
+
+// Get reads the object or list at an API path, such as "/api/v1/nodes/node1".
+func (c *Cluster) Get(path string, into runtime.Object) error {
+	body, err := c.call(http.MethodGet, path, "")
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(body, into)
+}
+
+// Patch applies a JSON merge patch to the object at an API path.
+func (c *Cluster) Patch(path, patch string) error {
+	_, err := c.call(http.MethodPatch, path, patch)
+	return err
+}
+
+// WaitForAPI returns when the API server is ready.
+func (c *Cluster) WaitForAPI(t testing.TB) {
+	t.Helper()
+	Eventually(t, func() error {
+		_, err := c.call(http.MethodGet, "/readyz", "")
+		return err
+	})
+}
+
+// Cordon marks a node unschedulable, as "kubectl cordon" does.
+func (c *Cluster) Cordon(t testing.TB, node Host) (uncordon func()) {
+	t.Helper()
+	Must(t, c.Patch(nodePath(node), `{"spec": {"unschedulable": true}}`))
+	return undo(t, func() { Must(t, c.Patch(nodePath(node), `{"spec": {"unschedulable": false}}`)) })
+}
+
+// Taint gives a node a NoSchedule taint.
+func (c *Cluster) Taint(t testing.TB, node Host, key string) (remove func()) {
+	t.Helper()
+	c.editTaints(t, node, func(taints []corev1.Taint) []corev1.Taint {
+		return append(taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
+	})
+	return undo(t, func() {
+		c.editTaints(t, node, func(taints []corev1.Taint) []corev1.Taint {
+			return slices.DeleteFunc(taints, func(taint corev1.Taint) bool { return taint.Key == key })
+		})
+	})
+}
+
+// editTaints starts over if a controller changes the Node at the same time.
+func (c *Cluster) editTaints(t testing.TB, node Host, edit func([]corev1.Taint) []corev1.Taint) {
+	t.Helper()
+	Eventually(t, func() error {
+		var current corev1.Node
+		if err := c.Get(nodePath(node), &current); err != nil {
+			return err
+		}
+		taints, err := json.Marshal(edit(current.Spec.Taints))
+		if err != nil {
+			return err
+		}
+		return c.Patch(nodePath(node),
+			`{"metadata": {"resourceVersion": "`+current.ResourceVersion+`"}, "spec": {"taints": `+string(taints)+`}}`)
+	})
+}
+
+func nodePath(node Host) string { return "/api/v1/nodes/" + string(node) }

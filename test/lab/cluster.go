@@ -1,0 +1,163 @@
+//go:build linux
+
+// Package lab drives the Kubernetes cluster that lab.sh builds from namespaces:
+// it runs commands there, injects faults, sends lookups and reads logs.
+//
+// The lab has no link to the machine's network, so every socket is opened
+// through a [Network]. A method that takes a [testing.TB] ends the test when it
+// fails, and one that injects a fault undoes it when the test ends.
+package lab
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+)
+
+// stateDir is where lab.sh keeps certificates and each host's files.
+const stateDir = "/tmp/kl-lab"
+
+// Host is a machine of the lab.
+type Host string
+
+// The hosts. Node1 is tainted, and CoreDNS runs on Node2 and Node3.
+const (
+	ControlPlane Host = "cp"
+	Node1        Host = "node1"
+	Node2        Host = "node2"
+	Node3        Host = "node3"
+)
+
+// Nodes lists the hosts that run pods.
+func Nodes() []Host { return []Host{Node1, Node2, Node3} }
+
+// Addr is the host's address on the lab's network.
+func (h Host) Addr() netip.Addr {
+	if h == ControlPlane {
+		return netip.MustParseAddr("10.77.0.10")
+	}
+	return netip.MustParseAddr("10.77.0.1" + strings.TrimPrefix(string(h), "node"))
+}
+
+// Cluster is a running lab.
+type Cluster struct {
+	script string
+	api    *http.Client
+
+	holder *exec.Cmd
+	hold   io.Closer // the cluster is removed when this closes, or this process dies
+	output bytes.Buffer
+}
+
+// Start builds the cluster with the lab.sh at script. It first waits for any
+// other process's cluster to end, and removes what a killed one left behind.
+func Start(script string) (*Cluster, error) {
+	script, err := filepath.Abs(script)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{script: script, holder: exec.Command(script, "hold")}
+	c.holder.Stderr = &c.output
+	c.holder.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C must not cut the teardown short
+	if c.hold, err = c.holder.StdinPipe(); err != nil {
+		return nil, err
+	}
+	stdout, err := c.holder.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.holder.Start(); err != nil {
+		return nil, err
+	}
+	if line, _ := bufio.NewReader(stdout).ReadString('\n'); line != "ready\n" {
+		return nil, errors.Join(errors.New("the cluster did not start"), c.Close())
+	}
+	if c.api, err = newAPIClient(); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Close removes the cluster, and returns when it is gone.
+func (c *Cluster) Close() error {
+	if err := errors.Join(c.hold.Close(), c.holder.Wait()); err != nil {
+		return fmt.Errorf("lab.sh hold: %w\n%s", err, &c.output)
+	}
+	return nil
+}
+
+// Try runs lab.sh with the given standard input, and returns its standard output.
+func (c *Cluster) Try(stdin string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(c.script, args...)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(stdin), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("lab.sh %s: %w\n%s%s", strings.Join(args, " "), err, out, &stderr)
+	}
+	return string(out), err
+}
+
+// Run runs lab.sh, and returns its standard output.
+func (c *Cluster) Run(t testing.TB, args ...string) string {
+	t.Helper()
+	out, err := c.Try("", args...)
+	Must(t, err)
+	return out
+}
+
+// Kubectl runs kubectl as the cluster's administrator.
+func (c *Cluster) Kubectl(t testing.TB, args ...string) string {
+	t.Helper()
+	return c.Run(t, append([]string{"kubectl"}, args...)...)
+}
+
+// Apply creates or updates the objects in manifest.
+func (c *Cluster) Apply(t testing.TB, manifest string) {
+	t.Helper()
+	_, err := c.Try(manifest, "kubectl", "apply", "-f", "-")
+	Must(t, err)
+}
+
+// Shell runs a shell script on a host, as root.
+func (c *Cluster) Shell(t testing.TB, h Host, script string) string {
+	t.Helper()
+	return c.Run(t, "exec", string(h), "sh", "-ec", script)
+}
+
+// CutOff unplugs a host: what is sent to it vanishes, and nobody is told.
+func (c *Cluster) CutOff(t testing.TB, h Host) (reconnect func()) {
+	t.Helper()
+	setLink := func(state string) {
+		if out, err := exec.Command("ip", "-n", "kl-fabric", "link", "set", string(h), state).CombinedOutput(); err != nil {
+			t.Fatalf("setting the link of %s %s: %v\n%s", h, state, err, out)
+		}
+	}
+	setLink("down")
+	return undo(t, func() { setLink("up") })
+}
+
+// Kill ends one of a host's daemons, such as "kubelet" or "kube-apiserver".
+func (c *Cluster) Kill(t testing.TB, h Host, daemon string) (restart func()) {
+	t.Helper()
+	c.Run(t, "stop", string(h), daemon, "KILL")
+	return undo(t, func() { c.Run(t, "start", string(h), daemon) })
+}
+
+// undo arranges for f to run once: when the result is called, or else when the test ends.
+func undo(t testing.TB, f func()) func() {
+	var once sync.Once
+	run := func() { once.Do(f) }
+	t.Cleanup(run)
+	return run
+}

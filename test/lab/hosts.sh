@@ -1,0 +1,198 @@
+# Sourced by lab.sh: hosts made of namespaces, and the network between them.
+
+# ---------------------------------------------------------------- network
+
+make_network() {
+	local h peer
+	ip netns add kl-fabric
+	ip -n kl-fabric link add br0 up type bridge
+	for h in "${HOSTS[@]}"; do
+		ip netns add "kl-$h"
+		# Both ends are created inside the lab, never in the machine's namespace.
+		ip -n kl-fabric link add "$h" type veth peer name eth0 netns "kl-$h"
+		ip -n kl-fabric link set "$h" master br0 up
+		ip -n "kl-$h" link set lo up
+		ip -n "kl-$h" link set eth0 up
+		ip -n "kl-$h" addr add "$(ip_of "$h")/24" dev eth0
+		for peer in "${NODES[@]}"; do
+			[[ $peer == "$h" ]] || ip -n "kl-$h" route add "$(pods_of "$peer")" via "$(ip_of "$peer")"
+		done
+	done
+	for h in "${NODES[@]}"; do
+		ip netns exec "kl-$h" sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+		# The kernel routes a local packet before kube-proxy's DNAT sees it, so without
+		# a default route hostNetwork pods need this one to reach any ClusterIP.
+		ip -n "kl-$h" route add "$SERVICE_CIDR" dev eth0
+	done
+}
+
+remove_network() {
+	local ns
+	for ns in fabric "${HOSTS[@]}"; do [[ ! -e /run/netns/kl-$ns ]] || ip netns del "kl-$ns"; done
+}
+
+# ---------------------------------------------------------------- cgroups
+
+# Writes "CONTROLLERS MOUNTPOINT DIRECTORY" per hierarchy to $LAB/cgroups. The lab nests
+# under the caller's own cgroup, so any limit on the caller also binds the cluster.
+make_cgroups() {
+	local controllers path mnt dir h
+	while IFS=: read -r _ controllers path; do
+		if [[ -n $controllers ]]; then
+			mnt=$(findmnt -fnt cgroup -O "$controllers" -o TARGET) || continue
+		else
+			mnt=$(findmnt -fnt cgroup2 -o TARGET) || continue
+		fi
+		dir=$mnt${path%/}/kl-lab
+		make_cgroup "$dir"
+		echo "${controllers:-v2} $mnt $dir" >>"$LAB/cgroups"
+		for h in "${HOSTS[@]}"; do make_cgroup "$dir/$h"; done
+		for h in "${NODES[@]}"; do make_cgroup "$dir/$h/k8s"; done # the kubelet's cgroupRoot
+	done </proc/self/cgroup
+}
+
+make_cgroup() {
+	mkdir "$1"
+	if [[ -e $1/cpuset.cpus ]]; then # a new v1 cpuset has no CPUs and accepts no process
+		cat "$1/../cpuset.cpus" >"$1/cpuset.cpus"
+		cat "$1/../cpuset.mems" >"$1/cpuset.mems"
+	fi
+}
+
+# Moves the calling (sub)shell into HOST's cgroups.
+join_cgroups() {
+	local dir
+	while read -r _ _ dir; do echo "$BASHPID" >"$dir/$1/cgroup.procs"; done <"$LAB/cgroups"
+}
+
+cgroup_dir() { awk -v c="$1" '$1 ~ "(^|,)" c "(,|$)" { print $3 }' "$LAB/cgroups"; }
+
+# Kills whatever runs in the lab's cgroups, and removes them. They are found by name, not
+# from $LAB/cgroups, so that this also works on what a killed run left behind.
+remove_cgroups() {
+	local dir
+	while read -r dir; do
+		wait_for 60 "$dir to empty" remove_cgroup "$dir"
+	done < <(find /sys/fs/cgroup -ignore_readdir_race -type d -name kl-lab -prune)
+}
+
+remove_cgroup() {
+	find "$1" -name cgroup.procs -exec cat {} + | grep -vx 0 | xargs -r kill -KILL
+	find "$1" -name freezer.state -exec sh -c 'echo THAWED >"$0"' {} \; # a frozen process cannot die
+	find "$1" -depth -type d -exec rmdir {} +
+}
+
+# ---------------------------------------------------------------- hosts
+
+# A host is a set of network, mount, PID, UTS, IPC and cgroup namespaces around one init.
+boot() {
+	local h=$1
+	mkdir -p "$LAB/$h"/{lib,log,etc,overlay/{upper,work}}
+	(
+		join_cgroups "$h" # first: this becomes the root of the cgroup namespace
+		exec env -i PATH="$PATH" setsid -f nsenter --net="/run/netns/kl-$h" \
+			unshare --mount --propagation private --pid --fork --uts --ipc --cgroup \
+			bash "$SELF" _init "$h"
+	) </dev/null &>"$LAB/$h/log/init.log"
+	wait_for 60 "$h to boot" test -e "$LAB/$h/booted"
+}
+
+# PID 1 of a host.
+host_init() {
+	local h=$1 dir=$LAB/$1 pid controllers mnt setting file
+	((BASHPID == 1)) || die "_init is internal"
+	read -r pid _ </proc/self/stat # still the machine's /proc, so this is our outer PID
+	echo "$pid" >"$dir/init.pid"
+	mount -t proc proc /proc
+	echo "$h" >/proc/sys/kernel/hostname
+
+	# A fresh /sys shows this host's interfaces. Read-only, it also protects module
+	# parameters such as the conntrack hash size. ("ro" is set on the mount alone.)
+	umount -l /sys
+	mount -t sysfs sysfs /sys
+	mount -o remount,bind,ro /sys
+	# Mounted from inside the cgroup namespace, each hierarchy shows only this host's
+	# subtree: kubelet and runc cannot name any other cgroup.
+	mount -t tmpfs -o mode=755 tmpfs /sys/fs/cgroup
+	while read -r controllers mnt _; do
+		mkdir -p "$mnt"
+		case $controllers in
+		v2) mount -t cgroup2 cgroup2 "$mnt" ;;
+		name=*) mount -t cgroup -o "none,$controllers" cgroup "$mnt" ;;
+		*) mount -t cgroup -o "$controllers" cgroup "$mnt" ;;
+		esac
+	done <"$LAB/cgroups"
+
+	# Sysctls are read-only except net.*, which belongs to the network namespace.
+	mount --bind /proc/sys /proc/sys
+	mount --bind /proc/sys/net /proc/sys/net
+	mount -o remount,bind,ro /proc/sys
+	# The kubelet insists on these machine-wide values; show it plain files holding them.
+	for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+		kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+		file=$dir/etc/sysctl.$(basename "${setting%=*}")
+		echo "${setting#*=}" >"$file"
+		mount --bind "$file" "/proc/sys/${setting%=*}"
+	done
+
+	# Several paths are hard-coded (shim sockets, device plugins, container logs), so each
+	# host gets its own directories and the daemons keep their defaults.
+	mount -t tmpfs -o mode=755 tmpfs /run
+	mount --bind "$dir/lib" /var/lib
+	mount --bind "$dir/log" /var/log
+	# With an /etc of its own, a host's resolv.conf can be rewritten, renamed or made a link.
+	mount -t overlay -o "lowerdir=/etc,upperdir=$dir/overlay/upper,workdir=$dir/overlay/work" overlay /etc
+	rm -f /etc/resolv.conf /etc/hosts
+	echo "nameserver $API_IP" >/etc/resolv.conf # nothing listens there until a test does
+	printf '127.0.0.1 localhost\n%s %s\n' "$(ip_of "$h")" "$h" >/etc/hosts
+	# Volumes need shared mounts. All were made private above, so none reaches the machine.
+	mount --make-rshared /
+
+	touch "$dir/booted"
+	while :; do sleep infinity & wait || true; done # reap orphans
+}
+
+# Prints the PID of HOST's init, having checked that the PID was not reused.
+init_pid() {
+	local pid
+	pid=$(cat "$LAB/$1/init.pid" 2>/dev/null) &&
+		grep -qx "$pid" "$(cgroup_dir pids)/$1/cgroup.procs" 2>/dev/null && echo "$pid"
+}
+
+# on HOST CMD...: runs CMD on HOST. The environment is emptied: HTTP_PROXY and the like
+# would send API traffic to an address that the lab cannot reach.
+on() {
+	local h=$1 pid
+	shift
+	pid=$(init_pid "$h") || die "$h is not up"
+	(
+		join_cgroups "$h"
+		exec env -i PATH="$PATH" HOME="$LAB/$h" KUBECONFIG="$PKI/admin.conf" \
+			nsenter -t "$pid" --net --mount --pid --uts --ipc --cgroup -- \
+			sh -c 'cd "$0" 2>/dev/null; exec "$@"' "$PWD" "$@"
+	)
+}
+
+# daemon HOST PROGRAM ARGS...: records the command line, so that "start" can repeat it.
+daemon() {
+	local h=$1
+	shift
+	printf '%q ' exec "$@" >"$LAB/$h/etc/$1.cmd"
+	start "$h" "$1"
+}
+
+running() { on "$1" sh -c "grep -qa '^$2' /proc/\$(cat /run/$2.pid)/cmdline" 2>/dev/null; }
+stopped() { ! running "$@"; }
+
+start() {
+	[[ -e $LAB/$1/etc/$2.cmd ]] || die "$1 has no daemon $2"
+	stopped "$1" "$2" || die "$2 is already running on $1"
+	on "$1" setsid -f bash -c "cd /; echo \$\$ >/run/$2.pid; . '$LAB/$1/etc/$2.cmd'" \
+		</dev/null &>>"$LAB/$1/log/$2.log"
+}
+
+stop() {
+	running "$1" "$2" || die "$2 is not running on $1"
+	on "$1" sh -c "kill -s ${3:-TERM} \$(cat /run/$2.pid)"
+	wait_for 90 "$2 to exit" stopped "$1" "$2"
+}

@@ -1,0 +1,138 @@
+#!/bin/bash
+# A real three-node Kubernetes cluster on one Linux machine, built from namespaces.
+# Needs root and cgroup v1 (hybrid is fine). Needs no Docker, registry or network.
+#
+#   lab.sh up                    build the cluster; returns once cluster DNS is ready
+#   lab.sh down                  remove everything that "up" made, even if it was killed
+#   lab.sh hold                  down, up, print "ready", and down again when stdin closes
+#   lab.sh kubectl ARGS...       kubectl as cluster admin (likewise: lab.sh helm ARGS...)
+#   lab.sh exec HOST CMD...      run a command on cp, node1, node2 or node3
+#   lab.sh stop HOST DAEMON [SIGNAL]   e.g. "stop node3 kubelet KILL"
+#   lab.sh start HOST DAEMON     start it again
+#   lab.sh image NAME:TAG BIN... load image localhost/NAME:TAG on every node: each BIN in
+#                                /bin with its shared libraries; the first is the entrypoint
+#   lab.sh import ARCHIVE        load an OCI archive on every node
+#
+#   kl-fabric (a bridge; no link to the machine's own network namespace)
+#     kl-cp     10.77.0.10   etcd, kube-apiserver, kube-controller-manager, kube-scheduler
+#     kl-nodeN  10.77.0.1N   containerd, kubelet, kube-proxy; pods in 10.244.N.0/24
+#   Services are in 10.96.0.0/16; kube-dns is 10.96.0.10. No host has a default route.
+#   node1 is tainted, and CoreDNS runs on node2 and node3.
+#
+# A machine has room for one lab. Its logs are in /tmp/kl-lab/HOST/log.
+# Programs come from PATH (see need_programs). Settings, read by "up":
+#   PROXY_MODE  nftables or iptables
+#   CNI_BIN     directory holding the ptp, host-local and loopback plugins
+#   NODE_GRACE  how long a silent node stays Ready (50s is the Kubernetes default)
+set -euo pipefail
+
+LAB=/tmp/kl-lab # not under /run, /var/lib or /var/log: hosts mount over those
+PROXY_MODE=${PROXY_MODE:-nftables}
+CNI_BIN=${CNI_BIN:-/usr/lib/cni}
+NODE_GRACE=${NODE_GRACE:-50s}
+
+SELF=$(realpath "${BASH_SOURCE[0]}")
+HERE=$(dirname "$SELF")
+NODES=(node1 node2 node3)
+HOSTS=(cp "${NODES[@]}")
+API_IP=10.77.0.10
+POD_CIDR=10.244.0.0/16
+SERVICE_CIDR=10.96.0.0/16
+DNS_IP=10.96.0.10
+PKI=$LAB/pki
+
+. "$HERE/hosts.sh"
+. "$HERE/kubernetes.sh"
+. "$HERE/images.sh"
+
+die() { echo "lab.sh: $*" >&2; exit 1; }
+say() { printf '[%3ds] %s\n' "$SECONDS" "$*" >&2; }
+ip_of() { if [[ $1 == cp ]]; then echo "$API_IP"; else echo "10.77.0.1${1#node}"; fi; }
+pods_of() { echo "10.244.${1#node}.0/24"; }
+
+# wait_for SECONDS WHAT CMD...
+wait_for() {
+	local deadline=$((SECONDS + $1)) what=$2
+	shift 2
+	until "$@" &>/dev/null; do
+		((SECONDS < deadline)) || die "timed out waiting for $what; logs are in $LAB/*/log"
+		sleep 0.3
+	done
+}
+
+need_programs() {
+	local p
+	for p in etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy \
+		kubectl containerd ctr runc nft iptables ip unshare nsenter findmnt openssl jq \
+		busybox dig coredns "$CNI_BIN"/{ptp,host-local,loopback}; do
+		command -v "$p" >/dev/null || die "$p not found; .ci/install-tools installs it"
+	done
+}
+
+up() {
+	local h
+	((EUID == 0)) || die "must run as root"
+	findmnt -t cgroup -O memory >/dev/null || die "needs cgroup v1"
+	[[ $PROXY_MODE == nftables || $PROXY_MODE == iptables ]] || die "PROXY_MODE must be nftables or iptables"
+	need_programs
+	[[ ! -e $LAB ]] || die "$LAB exists; run \"lab.sh down\" first"
+	mkdir -m 700 "$LAB"
+
+	make_network
+	make_cgroups
+	make_pki
+	for h in "${HOSTS[@]}"; do boot "$h"; done
+	start_apiserver
+	for h in "${NODES[@]}"; do start_containerd "$h"; done
+	for h in "${NODES[@]}"; do wait_for 180 "containerd on $h" on "$h" ctr version; done
+	make_images
+	say "images loaded"
+	wait_for 180 "the API server" kc get --raw /readyz
+	say "API server ready"
+
+	start_controllers
+	for h in "${NODES[@]}"; do start_kubelet "$h"; done
+	for h in "${NODES[@]}"; do start_proxy "$h"; done
+	wait_for 180 "the nodes" nodes_schedulable
+	say "nodes ready"
+
+	deploy_coredns
+	wait_for 180 "the default service account" kc get serviceaccount default
+	say "cluster DNS ready (kube-proxy mode $PROXY_MODE)"
+}
+
+down() {
+	((EUID == 0)) || die "must run as root"
+	remove_cgroups # a host's mounts go with its last process
+	remove_network
+	rm -rf --one-file-system "$LAB"
+}
+
+# The cluster lives as long as the caller keeps our stdin open, so it is removed however
+# the caller ends, even by SIGKILL.
+hold() {
+	down
+	trap finish_holding EXIT
+	up </dev/null
+	echo ready
+	cat >/dev/null
+}
+
+finish_holding() {
+	(($? == 0)) || tail -n 15 "$LAB"/*/log/*.log >&2 || true
+	down
+}
+
+command=${1:-}
+shift || true
+case $command:$# in
+up:0 | down:0 | start:2 | stop:[23] | import:1) "$command" "$@" ;;
+hold:0) exec flock --close /run/kl-lab.lock bash "$SELF" _hold ;; # a second holder waits its turn
+kubectl:* | helm:*) on cp "$command" "$@" ;;
+exec:[01] | image:[01]) die "$command needs at least two arguments" ;;
+exec:*) on "$@" ;;
+image:*) image "$@" ;;
+_hold:0) hold ;;
+_init:1) host_init "$1" ;;
+*) sed -n '2,/^set /{/^#/s/^# \?//p}' "$SELF" >&2; exit 2 ;;
+esac
