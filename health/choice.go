@@ -1,0 +1,157 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+)
+
+// class groups the servers that share a query's attempts; the lowest is used.
+// Among servers that are down, tiers mean nothing: anyone who answers will do.
+func (s *server) class() Tier {
+	if s.answering() {
+		return s.Tier
+	}
+	return Lapsed + 1
+}
+
+// primary is the first server that can be used at all.
+func (s *Set) primary() *server {
+	for _, srv := range s.servers {
+		if !srv.looping {
+			return srv
+		}
+	}
+	return nil
+}
+
+func (s *Set) isBackup(srv *server) bool { return s.ordered && srv != s.primary() }
+
+// first chooses the server for a first attempt.
+func (s *Set) first() *server {
+	var lead *server
+	for _, srv := range s.servers {
+		if !srv.looping && (lead == nil || cmp.Or(cmp.Compare(srv.class(), lead.class()), s.fitter(srv, lead)) < 0) {
+			lead = srv
+		}
+	}
+	if lead == nil || s.ordered {
+		return lead
+	}
+	// Smooth weighted rotation over the replicas that are as good as lead.
+	chosen, total := lead, 0.0
+	for _, srv := range s.servers {
+		if srv.class() == lead.class() && srv.State == lead.State {
+			srv.credit += srv.weight()
+			total += srv.weight()
+			if srv.credit > chosen.credit {
+				chosen = srv
+			}
+		}
+	}
+	chosen.credit -= total
+	return chosen
+}
+
+// fitter compares the states of two servers of a class. An ordered server keeps
+// its place until it is down.
+func (s *Set) fitter(a, b *server) int {
+	if s.ordered {
+		return 0
+	}
+	return cmp.Compare(a.State, b.State)
+}
+
+// pick chooses the server for a further attempt: within the best class, each in
+// turn, and a Slow one only when the others have failed.
+func (r *Race) pick() *server {
+	slow := func(s *server) int {
+		if s.State == Slow {
+			return 1
+		}
+		return 0
+	}
+	return r.choose(func(a, b *server) int {
+		return cmp.Or(
+			cmp.Compare(a.class(), b.class()),
+			cmp.Compare(slow(a), slow(b)),
+			cmp.Compare(r.asked(a), r.asked(b)),
+			r.set.fitter(a, b))
+	})
+}
+
+// lastResort prefers a live server of any tier that has not been asked, since
+// the preferred ones may answer probes and nothing else.
+func (r *Race) lastResort(next *server) *server {
+	srv := r.choose(func(a, b *server) int {
+		return cmp.Or(cmp.Compare(r.asked(a), r.asked(b)), cmp.Compare(a.class(), b.class()))
+	})
+	if srv != nil && srv.answering() && r.asked(srv) == 0 {
+		return srv
+	}
+	return next
+}
+
+// choose returns the least of the servers still worth asking. Ties go to the
+// earliest ordered server, or to the replica after the one asked first.
+func (r *Race) choose(compare func(a, b *server) int) *server {
+	if len(r.attempts) >= maxAttempts {
+		return nil
+	}
+	servers, from := r.set.servers, 0
+	if !r.set.ordered {
+		from = r.position(r.attempts[0].srv) + 1
+	}
+	var best *server
+	for i := range servers {
+		srv := servers[(from+i)%len(servers)]
+		if !srv.looping && !r.exhausted(srv) && r.couldWin(srv) && (best == nil || compare(srv, best) < 0) {
+			best = srv
+		}
+	}
+	return best
+}
+
+// outranked reports whether the best answer so far must wait for an earlier server.
+func (r *Race) outranked() bool {
+	return r.set.ordered && slices.ContainsFunc(r.set.servers, func(srv *server) bool {
+		return srv.answering() && r.couldWin(srv) && !r.exhausted(srv)
+	})
+}
+
+// couldWin reports whether an answer from srv would beat the best so far.
+func (r *Race) couldWin(srv *server) bool {
+	return r.best < 0 || r.position(srv) < r.position(r.attempts[r.best].srv)
+}
+
+// position is a server's place in the set; one that was removed comes last.
+func (r *Race) position(srv *server) int {
+	if i := slices.Index(r.set.servers, srv); i >= 0 {
+		return i
+	}
+	return len(r.set.servers)
+}
+
+func (r *Race) asked(srv *server) int {
+	n := 0
+	for _, a := range r.attempts {
+		if a.srv == srv {
+			n++
+		}
+	}
+	return n
+}
+
+// exhausted reports whether srv has failed this query for good.
+func (r *Race) exhausted(srv *server) bool {
+	errors := 0
+	for _, a := range r.attempts {
+		switch {
+		case a.srv != srv:
+		case a.outcome == Failed:
+			return true
+		case a.outcome == Unreachable:
+			errors++
+		}
+	}
+	return errors >= soleTries || errors > 0 && len(r.set.servers) > 1
+}

@@ -1,0 +1,151 @@
+package resolver
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+const defaultMaxConcurrent = 1000
+
+// block is a [Block] in the form that the path of a query reads.
+type block struct {
+	config Block
+	zones  []string // sorted, each once
+	log    []wire.Zone
+	*state
+}
+
+// state is the part of a block that survives a reload.
+type state struct {
+	cache      *cache.Cache
+	cacheZones []wire.Zone // empty for all
+	cacheLabel string
+	forwards   []*forward
+}
+
+// route is one zone on one address.
+type route struct {
+	zone  wire.Zone
+	name  string
+	block *block
+	stats *stats
+}
+
+// compile checks c and builds its blocks, and each address's routes, longest
+// zone first. It changes nothing in r.
+func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, error) {
+	var blocks []*block
+	var z zoneParser
+	tables := make(map[netip.AddrPort][]*route)
+	for _, config := range c.Blocks {
+		b := &block{config: config, log: z.all(config.Log)}
+		for _, rt := range config.Routes {
+			if !rt.Addr.IsValid() || rt.Addr.Port() == 0 {
+				return nil, nil, fmt.Errorf("zone %s needs an address and a port, not %v", rt.Zone, rt.Addr)
+			}
+			addr, zone := listenAddr(rt.Addr), z.one(rt.Zone)
+			if slices.ContainsFunc(tables[addr], func(other *route) bool { return other.zone == zone }) {
+				return nil, nil, errors.Join(z.err, fmt.Errorf("zone %s is on %v twice", rt.Zone, rt.Addr))
+			}
+			tables[addr] = append(tables[addr], &route{zone: zone, name: rt.Zone, block: b})
+			b.zones = append(b.zones, rt.Zone)
+		}
+		slices.Sort(b.zones)
+		b.zones = slices.Compact(b.zones)
+		if b.state = r.inherit(b, blocks); b.state == nil {
+			b.state = newState(b, &z)
+		}
+		blocks = append(blocks, b)
+	}
+	for _, routes := range tables {
+		slices.SortFunc(routes, func(a, b *route) int { return cmp.Compare(len(b.zone), len(a.zone)) })
+	}
+	return blocks, tables, z.err
+}
+
+// listenAddr gives each socket one spelling.
+func listenAddr(a netip.AddrPort) netip.AddrPort {
+	if a.Addr().Unmap().IsUnspecified() {
+		return netip.AddrPortFrom(netip.IPv6Unspecified(), a.Port())
+	}
+	return netip.AddrPortFrom(a.Addr().Unmap(), a.Port())
+}
+
+// inherit returns the state of a running block that would give the same answers
+// as b, unless one of taken has it.
+func (r *Resolver) inherit(b *block, taken []*block) *state {
+	for _, old := range r.blocks {
+		if slices.Equal(old.zones, b.zones) &&
+			reflect.DeepEqual(old.config.Cache, b.config.Cache) &&
+			reflect.DeepEqual(old.config.Forwards, b.config.Forwards) &&
+			!slices.ContainsFunc(taken, func(t *block) bool { return t.state == old.state }) {
+			return old.state
+		}
+	}
+	return nil
+}
+
+func newState(b *block, z *zoneParser) *state {
+	s := new(state)
+	if c := b.config.Cache; c != nil {
+		s.cache = cache.New(cache.Policy{
+			Classes:         [2]cache.ClassPolicy{cache.Success: classPolicy(c.Success, z), cache.Denial: classPolicy(c.Denial, z)},
+			FailureTTL:      c.FailureTTL,
+			Stale:           min(max(c.Stale, 0), math.MaxInt32*time.Second),
+			Verify:          c.VerifyStale,
+			KeepTTL:         c.KeepTTL,
+			PrefetchHits:    uint32(min(max(c.Prefetch.Hits, 0), math.MaxInt32)),
+			PrefetchGap:     c.Prefetch.Gap,
+			PrefetchPercent: c.Prefetch.Percent,
+		})
+		s.cacheZones = z.all(c.Zones)
+		s.cacheLabel = cmp.Or(strings.Join(c.Zones, ","), strings.Join(b.zones, ","))
+	}
+	for _, f := range b.config.Forwards {
+		s.forwards = append(s.forwards, &forward{
+			from:      z.one(f.From),
+			except:    z.all(f.Except),
+			poolKey:   poolKey{upstreams: f.Upstreams, forceTCP: f.ForceTCP},
+			preferUDP: f.PreferUDP,
+			limit:     min(cmp.Or(max(f.MaxConcurrent, 0), defaultMaxConcurrent), math.MaxInt32),
+			flights:   make(map[wire.Key]*flight),
+			byClient:  make(map[netip.Addr]int),
+		})
+	}
+	return s
+}
+
+func classPolicy(c CacheClass, z *zoneParser) cache.ClassPolicy {
+	seconds := func(d time.Duration) uint32 { return uint32(min(max(d/time.Second, 0), math.MaxInt32)) }
+	return cache.ClassPolicy{
+		Capacity: min(max(c.Capacity, 0), math.MaxInt32),
+		MinTTL:   seconds(c.MinTTL), MaxTTL: seconds(c.MaxTTL), Disabled: z.all(c.Disabled),
+	}
+}
+
+// zoneParser collects the errors from parsing many names.
+type zoneParser struct{ err error }
+
+func (z *zoneParser) one(name string) wire.Zone {
+	zone, err := wire.ParseZone(name)
+	z.err = errors.Join(z.err, err)
+	return zone
+}
+
+func (z *zoneParser) all(names []string) []wire.Zone {
+	var zones []wire.Zone
+	for _, name := range names {
+		zones = append(zones, z.one(name))
+	}
+	return zones
+}

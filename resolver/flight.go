@@ -1,0 +1,183 @@
+package resolver
+
+import (
+	"log/slog"
+	"net/netip"
+	"sync"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/race"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+const (
+	// waitersPerFlight times the limit on flights bounds the clients waiting.
+	waitersPerFlight = 4
+	// minClientShare is how many queries any client may have waiting.
+	minClientShare = 16
+)
+
+// forward is a [Forward] and its questions in flight.
+type forward struct {
+	from      wire.Zone
+	except    []wire.Zone
+	poolKey   poolKey
+	pool      *race.Pool
+	preferUDP bool
+	limit     int
+
+	mu       sync.Mutex
+	flights  map[wire.Key]*flight
+	waiters  int
+	byClient map[netip.Addr]int
+}
+
+// flight is one question on its way upstream, for however many clients.
+type flight struct {
+	waiters []*request
+	// stalled means that the waiters have had a stale answer, as will newcomers.
+	stalled bool
+}
+
+// miss makes the client wait for upstream, unless it can or must be answered now.
+// stale is what the cache has for when upstream fails.
+func (req *request) miss(out []byte, stale cache.Hit) []byte {
+	f, key := req.route.block.forwardFor(req.Name()), wire.Key(req.Key())
+	if f == nil || f.pool.CameBack(key) {
+		return req.refuse(out, dns.RcodeServerFailure)
+	}
+
+	f.mu.Lock()
+	fl := f.flights[key]
+	stalled := fl != nil && fl.stalled && stale.Answer != nil
+	full := f.full(req.client.Addr.Addr(), fl == nil)
+	if !stalled && full == hasRoom {
+		if fl == nil {
+			fl = f.launch(req, key)
+		}
+		waiter := *req
+		waiter.client = req.client.Defer()
+		waiter.endpoint.waiting.Add(1)
+		fl.waiters = append(fl.waiters, &waiter)
+		if len(fl.waiters) > 1 {
+			req.counts.coalesced.Add(1)
+		}
+		f.waiters++
+		f.byClient[req.client.Addr.Addr()]++
+		f.mu.Unlock()
+		return nil
+	}
+	f.mu.Unlock()
+
+	if !stalled {
+		req.counts.overloaded[full].Add(1)
+	}
+	if stale.Answer != nil {
+		return req.answer(out, stale, fromCache)
+	}
+	// Unlike REFUSED, SERVFAIL lets glibc and Go go on to the next search name.
+	return req.refuse(out, dns.RcodeServerFailure)
+}
+
+// refresh fetches req's answer again, with nobody waiting for it.
+func (req *request) refresh() {
+	f, key := req.route.block.forwardFor(req.Name()), wire.Key(req.Key())
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.flights[key] == nil && len(f.flights) < f.limit {
+		req.counts.prefetches.Add(1)
+		f.launch(req, key)
+	}
+}
+
+// bound names the limit that a query has run into.
+type bound uint8
+
+const (
+	zoneFull bound = iota
+	clientFull
+	hasRoom
+)
+
+// full keeps the last quarter of the room for clients that hold little of it.
+func (f *forward) full(client netip.Addr, newFlight bool) bound {
+	maxWaiters := f.limit * waitersPerFlight
+	switch {
+	case newFlight && len(f.flights) >= f.limit, f.waiters >= maxWaiters:
+		return zoneFull
+	case (len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4) && f.byClient[client] >= max(f.limit/16, minClientShare):
+		return clientFull
+	}
+	return hasRoom
+}
+
+// launch starts the flight for req's question. It needs f.mu.
+func (f *forward) launch(req *request, key wire.Key) *flight {
+	fl := new(flight)
+	f.flights[key] = fl
+	r, b := req.endpoint.resolver, req.route.block
+	store, tcp := b.cacheFor(req.Name()), req.client.TCP() && !f.preferUDP
+	// fallback is a good answer from the cache, for want of one from upstream.
+	fallback := func() (cache.Hit, bool) {
+		if store == nil {
+			return cache.Hit{}, false
+		}
+		hit := store.Lookup([]byte(key), r.now())
+		return hit, hit.Answer != nil && hit.Answer.Kind != wire.Failure
+	}
+
+	r.background.Go(func() {
+		result := f.pool.Ask(key, tcp, func() {
+			if hit, ok := fallback(); ok {
+				reply(f.take(key, false), hit, fromCache)
+			}
+		})
+		hit, from := cache.Hit{Answer: result.Answer, TTL: wire.OwnTTLs}, fromUpstream
+		if store != nil {
+			hit.TTL = store.Store(key, result.Answer, result.Backup, r.now())
+		}
+		if result.Err != nil {
+			if old, ok := fallback(); ok {
+				hit, from = old, fromCache
+			}
+			if b.config.Errors && r.errorLogs.Allow() {
+				r.log.Error("lookup failed", slog.String("name", key.Name()), slog.String("type", dns.Type(key.Type()).String()),
+					slog.String("upstreams", f.poolKey.String()), slog.String("error", result.Err.Error()))
+			}
+		}
+		reply(f.take(key, true), hit, from)
+	})
+	return fl
+}
+
+// take removes the waiters from a flight, which has either landed or stalled.
+func (f *forward) take(key wire.Key, landed bool) []*request {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	fl := f.flights[key]
+	waiters := fl.waiters
+	fl.waiters, fl.stalled = nil, true
+	if landed {
+		delete(f.flights, key)
+	}
+	f.waiters -= len(waiters)
+	for _, w := range waiters {
+		client := w.client.Addr.Addr()
+		if f.byClient[client]--; f.byClient[client] == 0 {
+			delete(f.byClient, client)
+		}
+	}
+	return waiters
+}
+
+func reply(waiters []*request, hit cache.Hit, from origin) {
+	for _, w := range waiters {
+		w.client.Reply(func(out []byte) []byte { return w.answer(out, hit, from) })
+		w.endpoint.waiting.Done()
+	}
+}

@@ -1,0 +1,188 @@
+// Package cache holds packed answers.
+//
+// A lookup takes no lock, allocates nothing, and on a hot entry writes no shared
+// memory: entries are immutable but for a few saturating atomics, and hang from
+// the table by atomic pointers. Writers take one mutex. Time is the caller's, as
+// a duration since any fixed moment.
+package cache
+
+import (
+	"hash/maphash"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+const (
+	// StaleTTL is the most that a stale answer's TTL can be, in seconds.
+	StaleTTL = 5
+	// refreshRest is how long one caller has the job of refreshing an entry.
+	refreshRest = 5 * time.Second
+	maxBuckets  = 1 << 20
+)
+
+// Class is one of the two separately bounded halves of a cache.
+type Class uint8
+
+// The classes. Remembered failures count as denials.
+const (
+	Success Class = iota
+	Denial
+)
+
+// Policy says what is kept, and for how long.
+type Policy struct {
+	Classes    [2]ClassPolicy
+	FailureTTL time.Duration
+	Stale      time.Duration
+	// Verify makes a client wait for a refresh before it gets a stale answer.
+	Verify          bool
+	KeepTTL         bool
+	PrefetchHits    uint32
+	PrefetchGap     time.Duration
+	PrefetchPercent int
+}
+
+// ClassPolicy is the part of a Policy that differs by class.
+type ClassPolicy struct {
+	Capacity       int
+	MinTTL, MaxTTL uint32
+	Disabled       []wire.Zone
+}
+
+// Cache maps keys to answers. The table is hashed by name alone, so that all
+// that is known of a name is in one chain.
+type Cache struct {
+	policy  Policy
+	seed    maphash.Seed
+	buckets []atomic.Pointer[entry]
+
+	_       [64]byte // keeps writers off the readers' cache line
+	mu      sync.Mutex
+	classes [2]fifos
+}
+
+type entry struct {
+	chain   atomic.Pointer[entry]
+	key     wire.Key
+	answer  wire.Answer
+	expires time.Duration
+	ttl     uint32
+	uses    atomic.Uint32 // saturates at maxUses
+
+	staleUntil   atomic.Int64
+	failedUntil  atomic.Int64
+	refreshAfter atomic.Int64
+	lastHit      atomic.Int64
+	hits         atomic.Uint32 // saturates at PrefetchHits
+
+	hash   uint32 // of the name
+	backup bool
+	class  Class
+
+	// These belong to the writer.
+	queue        *queue
+	older, newer *entry
+}
+
+// New returns an empty cache.
+func New(p Policy) *Cache {
+	entries := min(p.Classes[Success].Capacity+p.Classes[Denial].Capacity, maxBuckets-1)
+	c := &Cache{policy: p, seed: maphash.MakeSeed(), buckets: make([]atomic.Pointer[entry], 1<<bits.Len(uint(entries)))}
+	for i := range c.classes {
+		c.classes[i].init(p.Classes[i].Capacity)
+	}
+	return c
+}
+
+// Hit is the result of a lookup. Answer is nil when nothing usable is held.
+type Hit struct {
+	Answer *wire.Answer
+	TTL    uint32
+	Class  Class
+	Stale  bool
+	// Verify means that the answer is only for when upstream fails.
+	Verify bool
+	// Refresh asks this caller, and no other, to fetch the answer again.
+	Refresh bool
+}
+
+// Lookup finds the answer for a key.
+func (c *Cache) Lookup(key []byte, now time.Duration) Hit {
+	hash := uint32(maphash.Bytes(c.seed, wire.KeyName(key)))
+	e := c.bucket(hash).Load()
+	for e != nil && (e.hash != hash || string(e.key) != string(key)) {
+		e = e.chain.Load()
+	}
+	if e == nil {
+		return Hit{}
+	}
+	if uses := e.uses.Load(); uses < maxUses {
+		e.uses.Store(uses + 1)
+	}
+	hit := Hit{Answer: &e.answer, Class: e.class, TTL: e.ttl}
+	if left := e.expires - now; left > 0 {
+		if !c.policy.KeepTTL {
+			hit.TTL = min(uint32((left+time.Second-1)/time.Second), e.ttl)
+		}
+		hit.Refresh = c.policy.PrefetchHits > 0 && c.prefetchDue(e, now)
+		return hit
+	}
+	if int64(now) >= e.staleUntil.Load() {
+		return Hit{}
+	}
+	hit.Stale, hit.TTL = true, min(e.ttl, StaleTTL)
+	if c.policy.Verify {
+		hit.Verify = int64(now) >= e.failedUntil.Load()
+	} else {
+		hit.Refresh = e.claimRefresh(now)
+	}
+	return hit
+}
+
+func (c *Cache) bucket(hash uint32) *atomic.Pointer[entry] {
+	return &c.buckets[hash&uint32(len(c.buckets)-1)]
+}
+
+func (c *Cache) prefetchDue(e *entry, now time.Duration) bool {
+	p := &c.policy
+	gap := now - time.Duration(e.lastHit.Load())
+	if gap > p.PrefetchGap {
+		e.hits.Store(0)
+	}
+	if gap > p.PrefetchGap/64 {
+		e.lastHit.Store(int64(now))
+	}
+	if e.hits.Load() < p.PrefetchHits && e.hits.Add(1) < p.PrefetchHits {
+		return false
+	}
+	window := time.Duration(e.ttl) * (time.Second / 100) * time.Duration(p.PrefetchPercent)
+	return e.answer.Kind != wire.Failure && e.expires-now <= window && e.claimRefresh(now)
+}
+
+func (e *entry) claimRefresh(now time.Duration) bool {
+	after := e.refreshAfter.Load()
+	return int64(now) >= after && e.refreshAfter.CompareAndSwap(after, int64(now+refreshRest))
+}
+
+// usable reports whether e may still be served, fresh or stale.
+func (e *entry) usable(now time.Duration) bool {
+	return now < e.expires || int64(now) < e.staleUntil.Load()
+}
+
+// Usage is the size of one class.
+type Usage struct {
+	Entries, Bytes int
+	Evictions      uint64
+}
+
+// Usage returns the size of a class.
+func (c *Cache) Usage(class Class) Usage {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f := &c.classes[class]
+	return Usage{Entries: f.small.entries + f.main.entries, Bytes: f.small.bytes + f.main.bytes, Evictions: f.evictions}
+}

@@ -1,0 +1,142 @@
+package cache
+
+import (
+	"hash/maphash"
+	"time"
+
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+const (
+	// BackupTTL is the most seconds that a backup server's answer is kept.
+	BackupTTL = 5
+	// maxPerName keeps a client that tries every type from lengthening one chain.
+	maxPerName = 24
+)
+
+// Store records the outcome of asking upstream, and returns the TTL to serve it
+// with. A backup's answer is kept briefly, and never served stale.
+func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Duration) uint32 {
+	e := &entry{key: key, answer: *a, backup: backup, class: Denial}
+	e.hash = uint32(maphash.String(c.seed, string(wire.KeyName(key))))
+	if a.Kind == wire.Success {
+		e.class = Success
+	}
+	p := &c.policy.Classes[e.class]
+	enabled := !wire.WithinAny(wire.KeyName(key), p.Disabled)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.find(e)
+	switch a.Kind {
+	case wire.Partial:
+		return wire.OwnTTLs
+	case wire.Failure:
+		until := now + c.policy.FailureTTL
+		if old != nil && old.answer.Kind != wire.Failure && old.usable(now) {
+			old.failedUntil.Store(int64(until))
+			old.refreshAfter.Store(int64(until))
+		} else if enabled && until > now {
+			e.expires = until
+			c.put(e, old, now)
+		}
+		return 0
+	}
+
+	ttl := wire.OwnTTLs
+	if enabled && a.Kind != wire.Uncacheable {
+		e.ttl = min(max(a.TTL, p.MinTTL), p.MaxTTL)
+		if backup {
+			e.ttl = min(e.ttl, BackupTTL)
+		}
+		ttl = e.ttl
+	}
+	if backup && old != nil && !old.backup && old.answer.Kind != wire.Failure && now < old.expires {
+		return ttl // a prefetch must not trade the first server's answer for a backup's
+	}
+	if a.NoSuchName && !backup {
+		c.denyStale(e)
+	}
+	if e.ttl == 0 {
+		// It cannot be kept, but it still shows that the old answer is wrong.
+		if old != nil {
+			c.remove(old)
+		}
+		return ttl
+	}
+	e.expires = now + time.Duration(e.ttl)*time.Second
+	if !backup {
+		e.staleUntil.Store(int64(e.expires + c.policy.Stale))
+	}
+	c.put(e, old, now)
+	return ttl
+}
+
+func (c *Cache) find(like *entry) *entry {
+	e := c.bucket(like.hash).Load()
+	for e != nil && e.key != like.key {
+		e = e.chain.Load()
+	}
+	return e
+}
+
+func (e *entry) sameName(other *entry) bool {
+	return e.hash == other.hash && wire.KeyName(e.key) == wire.KeyName(other.key)
+}
+
+// denyStale stops the other types of a denied name from being served stale. They
+// live out their TTL, since some servers deny a name when only a type is missing.
+func (c *Cache) denyStale(denial *entry) {
+	for e := c.bucket(denial.hash).Load(); e != nil; e = e.chain.Load() {
+		if e.sameName(denial) && !e.answer.NoSuchName {
+			e.staleUntil.Store(0)
+		}
+	}
+}
+
+// put adds e, in the place of old if there is one. It links e before it unlinks
+// old, and at the end of the chain, so that a concurrent reader finds one of them.
+func (c *Cache) put(e, old *entry, now time.Duration) {
+	f := &c.classes[e.class]
+	to := &f.small
+	if old != nil {
+		e.uses.Store(old.uses.Load())
+		e.hits.Store(old.hits.Load())
+		e.lastHit.Store(old.lastHit.Load())
+		if old.queue == &c.classes[old.class].main {
+			to = &f.main
+		}
+	} else if f.remembers(c.fingerprint(e)) {
+		to = &f.main
+	}
+
+	var coldest *entry
+	link, siblings := c.bucket(e.hash), 0
+	for other := link.Load(); other != nil; other = link.Load() {
+		if other.sameName(e) {
+			if siblings++; coldest == nil || other.uses.Load() < coldest.uses.Load() {
+				coldest = other
+			}
+		}
+		link = &other.chain
+	}
+	link.Store(e)
+	to.push(e)
+	if old != nil {
+		c.remove(old)
+	} else if siblings >= maxPerName {
+		c.classes[coldest.class].evictions++
+		c.remove(coldest)
+	}
+	c.evict(f, now)
+}
+
+// remove unlinks e. It leaves e.chain, which a reader may be about to follow.
+func (c *Cache) remove(e *entry) {
+	link := c.bucket(e.hash)
+	for link.Load() != e {
+		link = &link.Load().chain
+	}
+	link.Store(e.chain.Load())
+	e.queue.unlink(e)
+}

@@ -1,0 +1,79 @@
+// Package exchange carries requests to one upstream, over UDP or TCP, and brings
+// back the replies that match them. It has no timeouts and no opinions: a request
+// stays open until it is answered, fails or is cancelled.
+package exchange
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"sync"
+)
+
+// Request is one message to send.
+type Request struct {
+	// Msg comes from wire.Key.Request. It is not changed: a copy gets the ID.
+	Msg []byte
+	TCP bool
+	// Fresh asks for a new socket or connection. Behind a ClusterIP each flow is
+	// pinned to one backend, so only a new flow can reach another.
+	Fresh bool
+	// Probe is Fresh, and never waits its turn: behind slow names it would make a
+	// busy server look silent. The caller bounds how many are open.
+	Probe bool
+	// Done is called at most once, possibly before Send returns and possibly
+	// just after cancellation. It must not block, and it owns the reply.
+	Done func(reply []byte, err error)
+}
+
+// Client talks to one upstream.
+type Client struct {
+	addr   netip.AddrPort
+	dialer net.Dialer
+	// stray is called for each packet that answers no open request.
+	stray func()
+
+	ctx     context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	udp udpSockets
+	tcp tcpPool
+}
+
+// New returns a client that has opened nothing yet.
+func New(addr netip.AddrPort, stray func()) *Client {
+	c := &Client{addr: addr, stray: stray}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.udp.open = make(map[*udpSocket]struct{})
+	c.tcp.turns = make(chan struct{}, maxTCPConns)
+	c.tcp.freshTurns = make(chan struct{}, maxFreshTCPConns)
+	return c
+}
+
+// Send starts an exchange. The caller must call cancel once it has lost interest;
+// after Done that does nothing.
+func (c *Client) Send(req Request) (cancel func()) {
+	if req.TCP {
+		return c.sendTCP(req)
+	}
+	return c.sendUDP(req)
+}
+
+// Close ends every exchange and waits for the client's goroutines. Send must not
+// be called during or after it.
+func (c *Client) Close() {
+	c.stop()
+	c.udp.close()
+	c.workers.Wait()
+	c.tcp.close()
+}
+
+// randomID is unpredictable to an off-path attacker (RFC 5452).
+func randomID() uint16 {
+	var b [2]byte
+	rand.Read(b[:])
+	return binary.BigEndian.Uint16(b[:])
+}

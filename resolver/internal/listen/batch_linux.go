@@ -1,0 +1,171 @@
+package listen
+
+import (
+	"math/bits"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+	"golang.org/x/sys/unix"
+)
+
+const batchSize = 32
+
+// mmsghdr is the kernel's struct of that name.
+type mmsghdr struct {
+	hdr unix.Msghdr
+	len uint32
+}
+
+// envelope is the memory that a message header points to.
+type envelope struct {
+	iov  unix.Iovec
+	peer unix.RawSockaddrInet6 // or, in its first bytes, the IPv4 form
+	cmsg struct {
+		hdr  unix.Cmsghdr
+		info unix.Inet6Pktinfo // likewise
+	}
+}
+
+// batch is one worker's buffers. The replies to a batch reuse its envelopes.
+type batch struct {
+	socket  *udpSocket
+	handler Handler
+	client  Client
+	// failed is set when the last read reported an error, which consumes the
+	// wake-up without emptying the socket.
+	failed    bool
+	in, out   [batchSize]mmsghdr
+	envelopes [batchSize]envelope
+	replyIovs [batchSize]unix.Iovec
+	queries   *[batchSize][maxQuery]byte
+	// replies are packed end to end, so that only the pages in use are touched.
+	replies []byte
+}
+
+func newBatch(s *udpSocket, h Handler, worker int) *batch {
+	b := &batch{
+		socket: s, handler: h, client: Client{Worker: worker, udp: s},
+		queries: new([batchSize][maxQuery]byte), replies: make([]byte, batchSize*replyRoom),
+	}
+	for i := range b.in {
+		b.envelopes[i].attach(&b.in[i].hdr, b.queries[i][:])
+		b.envelopes[i].await(&b.in[i].hdr, s)
+	}
+	return b
+}
+
+// round answers what has arrived, up to one batch, and returns how much that was.
+func (b *batch) round(fd uintptr) int {
+	// The socket does not block, so the scheduler need not be told of the call.
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&b.in)), batchSize, 0, 0, 0)
+	if b.failed = errno != 0 && errno != unix.EAGAIN; errno != 0 {
+		return 0
+	}
+	replies, room := 0, b.replies
+	for i := range int(n) {
+		in, e := &b.in[i], &b.envelopes[i]
+		e.sender(&in.hdr, &b.client)
+		// A query longer than the buffer arrives cut short, and so is malformed.
+		reply := b.handler(room[:0:replyRoom], b.queries[i][:in.len], &b.client)
+		if len(reply) > 0 {
+			room = room[min(len(reply), replyRoom):]
+			out, iov := &b.out[replies].hdr, &b.replyIovs[replies]
+			e.address(out, b.socket, &b.client)
+			iov.Base, out.Iov = &reply[0], iov
+			iov.SetLen(len(reply))
+			out.SetIovlen(1)
+			replies++
+		}
+		e.await(&in.hdr, b.socket)
+	}
+	sendmmsg(fd, b.out[:replies])
+	return int(n)
+}
+
+// sendmmsg skips a message that the kernel refuses: one unreachable client must
+// not cost the others their replies.
+func sendmmsg(fd uintptr, msgs []mmsghdr) {
+	for len(msgs) > 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&msgs[0])), uintptr(len(msgs)), 0, 0, 0)
+		if errno != 0 {
+			n = 1
+		}
+		msgs = msgs[n:]
+	}
+}
+
+func (e *envelope) attach(h *unix.Msghdr, data []byte) {
+	e.iov.Base, h.Iov = &data[0], &e.iov
+	e.iov.SetLen(len(data))
+	h.SetIovlen(1)
+}
+
+// await readies h to receive into e.
+func (e *envelope) await(h *unix.Msghdr, s *udpSocket) {
+	h.Name, h.Namelen = (*byte)(unsafe.Pointer(&e.peer)), unix.SizeofSockaddrInet6
+	if s.wildcard {
+		h.Control = (*byte)(unsafe.Pointer(&e.cmsg))
+		h.SetControllen(int(unsafe.Sizeof(e.cmsg)))
+	}
+}
+
+func (e *envelope) peer4() *unix.RawSockaddrInet4 {
+	return (*unix.RawSockaddrInet4)(unsafe.Pointer(&e.peer))
+}
+
+func (e *envelope) info4() *unix.Inet4Pktinfo {
+	return (*unix.Inet4Pktinfo)(unsafe.Pointer(&e.cmsg.info))
+}
+
+// sender reads who sent the message received with h, and to which address.
+func (e *envelope) sender(h *unix.Msghdr, c *Client) {
+	c.local = netip.Addr{}
+	if e.peer.Family == unix.AF_INET {
+		c.Addr = netip.AddrPortFrom(netip.AddrFrom4(e.peer4().Addr), networkOrder(e.peer.Port))
+		if h.Controllen > 0 {
+			c.local = netip.AddrFrom4(e.info4().Spec_dst)
+		}
+		return
+	}
+	c.Addr, c.scope = netip.AddrPortFrom(netip.AddrFrom16(e.peer.Addr).Unmap(), networkOrder(e.peer.Port)), e.peer.Scope_id
+	if h.Controllen > 0 {
+		c.local = netip.AddrFrom16(e.cmsg.info.Addr)
+		if c.local.Is6() && !c.local.Is4In6() && c.local.IsLinkLocalUnicast() {
+			c.scope = e.cmsg.info.Ifindex
+		}
+	}
+}
+
+// address makes h, through e, go to c from the address that c asked.
+func (e *envelope) address(h *unix.Msghdr, s *udpSocket, c *Client) {
+	e.await(h, s)
+	port := networkOrder(c.Addr.Port())
+	size := unix.SizeofInet4Pktinfo
+	if s.inet6 {
+		e.peer = unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: port, Addr: c.Addr.Addr().As16(), Scope_id: c.scope}
+	} else {
+		*e.peer4() = unix.RawSockaddrInet4{Family: unix.AF_INET, Port: port, Addr: c.Addr.Addr().As4()}
+	}
+	switch {
+	case !c.local.IsValid():
+		h.SetControllen(0)
+		return
+	case s.inet6:
+		e.cmsg.hdr.Level, e.cmsg.hdr.Type, size = unix.IPPROTO_IPV6, unix.IPV6_PKTINFO, unix.SizeofInet6Pktinfo
+		e.cmsg.info = unix.Inet6Pktinfo{Addr: c.local.As16(), Ifindex: c.scope}
+	default:
+		e.cmsg.hdr.Level, e.cmsg.hdr.Type = unix.IPPROTO_IP, unix.IP_PKTINFO
+		*e.info4() = unix.Inet4Pktinfo{Spec_dst: c.local.As4()}
+	}
+	e.cmsg.hdr.SetLen(unix.CmsgLen(size))
+	h.SetControllen(unix.CmsgSpace(size))
+}
+
+// networkOrder converts a port to or from the order in which a sockaddr holds it.
+func networkOrder(port uint16) uint16 {
+	if cpu.IsBigEndian {
+		return port
+	}
+	return bits.ReverseBytes16(port)
+}

@@ -1,0 +1,170 @@
+// Package listen takes queries from clients on one address, over UDP and TCP.
+//
+// Queries are handled in the goroutine that read them. A [Handler] either returns
+// the reply at once, or keeps the [Client] and replies later from any goroutine.
+package listen
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Workers is the most goroutines that read one UDP socket. [Client.Worker] is below it.
+const Workers = 4
+
+// maxQuery is the longest query that is read. Real ones are under 512 bytes.
+const maxQuery = 1500
+
+// Handler answers a packet by appending the reply to out. To answer later it calls
+// [Client.Defer] and returns nil; to drop the packet it just returns nil. It must
+// not block, nor keep packet, out or c.
+type Handler func(out, packet []byte, c *Client) []byte
+
+// Client is where a query came from.
+type Client struct {
+	Addr netip.AddrPort
+	// Worker spreads concurrent callers over per-worker counters.
+	Worker int
+
+	// For UDP: the socket, the address that was asked if the socket is a
+	// wildcard, and the interface of a link-local client.
+	udp   *udpSocket
+	local netip.Addr
+	scope uint32
+
+	tcp *tcpConn
+}
+
+// TCP reports whether the query came over TCP.
+func (c *Client) TCP() bool { return c.tcp != nil }
+
+// Defer returns a Client on which Reply must be called exactly once.
+func (c *Client) Defer() Client {
+	if c.TCP() {
+		c.tcp.expect()
+	}
+	return *c
+}
+
+// Reply sends what render appends to its argument. It never blocks: for a TCP
+// client, render is called once the connection can take the reply.
+func (c *Client) Reply(render func(out []byte) []byte) {
+	if c.TCP() {
+		c.tcp.replyLater(render)
+		return
+	}
+	withBuffer(func(buf []byte) { c.udp.send(render(buf), c) })
+}
+
+// Listener is a UDP socket and a TCP listener on one address.
+type Listener struct {
+	udp     *udpSocket
+	tcp     *net.TCPListener
+	conns   *Conns
+	stopBy  int64 // guarded by conns.mu; see tcpConn.stopBy
+	workers sync.WaitGroup
+}
+
+// Options says how to bind.
+type Options struct {
+	// Share allows the port to be one that another of our listeners has, as when
+	// one is a wildcard. Otherwise a port in use is an error, even when its owner
+	// would share it.
+	Share bool
+	// FreeBind allows an address that the host does not have yet.
+	FreeBind bool
+	// Conns bounds TCP connections, over all the listeners that are given it.
+	Conns *Conns
+}
+
+// Bind opens the sockets. Queries queue until Serve is called.
+func Bind(addr netip.AddrPort, o Options) (*Listener, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return control(raw, func(fd int) error {
+			if o.FreeBind {
+				if err := freeBind(fd); err != nil {
+					return err
+				}
+			}
+			if o.Share {
+				return sharePort(fd)
+			}
+			return nil
+		})
+	}}
+	config.SetMultipathTCP(false)
+	packets, err := config.ListenPacket(context.Background(), "udp", addr.String())
+	if err != nil {
+		return nil, explain(err)
+	}
+	stream, err := config.Listen(context.Background(), "tcp", addr.String())
+	if err != nil {
+		packets.Close()
+		return nil, explain(err)
+	}
+	l := &Listener{tcp: stream.(*net.TCPListener), conns: o.Conns}
+	l.udp, err = newUDPSocket(packets.(*net.UDPConn), addr.Addr().IsUnspecified())
+	// Allowing it only now lets later listeners join ours, without ours having
+	// joined a stranger's.
+	for _, conn := range []syscall.Conn{packets.(*net.UDPConn), l.tcp} {
+		raw, rawErr := conn.SyscallConn()
+		if err = errors.Join(err, rawErr); err == nil {
+			err = control(raw, sharePort)
+		}
+	}
+	if err != nil {
+		packets.Close()
+		stream.Close()
+		return nil, fmt.Errorf("setting up the sockets on %v: %w", addr, err)
+	}
+	return l, nil
+}
+
+func explain(err error) error {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("%w (another program has this port: stop it, or bind a different address)", err)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("%w (this host does not have the address: add it with -localip)", err)
+	case errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w (a port below 1024 needs CAP_NET_BIND_SERVICE)", err)
+	}
+	return err
+}
+
+func sharePort(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) }
+
+func control(raw syscall.RawConn, f func(fd int) error) error {
+	var inner error
+	outer := raw.Control(func(fd uintptr) { inner = f(int(fd)) })
+	return errors.Join(outer, inner)
+}
+
+// Serve starts to handle queries, and returns.
+func (l *Listener) Serve(h Handler) {
+	l.workers.Go(func() { l.udp.serve(h) })
+	l.workers.Go(func() { l.accept(h) })
+}
+
+// Stop takes no new queries, and returns when the handler will not be called
+// again over UDP and every TCP query has been answered. Deferred UDP replies can
+// be sent until Close.
+func (l *Listener) Stop() {
+	l.udp.stop()
+	l.tcp.Close()
+	l.conns.stop(l)
+	l.workers.Wait()
+}
+
+// Close stops the listener and frees its port.
+func (l *Listener) Close() {
+	l.Stop()
+	l.udp.conn.Close()
+}

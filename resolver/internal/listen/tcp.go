@@ -1,0 +1,140 @@
+package listen
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// tcpIdleTime is how long a client has to send its next whole query.
+	tcpIdleTime = 10 * time.Second
+	// tcpWriteTime is how long a client may leave a reply unread.
+	tcpWriteTime = 2 * time.Second
+	// tcpStopTime is how long a stopping listener waits for a query on its way.
+	tcpStopTime = 100 * time.Millisecond
+	// maxPipelined is how many of one connection's queries may be unanswered
+	// before we stop reading from it.
+	maxPipelined = 64
+)
+
+type tcpConn struct {
+	*net.TCPConn
+	listener *Listener
+	client   netip.Addr
+	// stopBy is when reading must end, in Unix nanoseconds; 0 until stopped.
+	stopBy atomic.Int64
+	// active is when the last query was read, likewise.
+	active atomic.Int64
+
+	// owed has an element for each deferred reply that is not yet written.
+	owed    chan struct{}
+	writing sync.Mutex
+}
+
+func (l *Listener) accept(h Handler) {
+	for n := 0; ; n++ {
+		conn, err := l.tcp.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(50 * time.Millisecond) // out of descriptors or memory, for now
+			continue
+		}
+		from := conn.RemoteAddr().(*net.TCPAddr).AddrPort()
+		from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
+		c := &tcpConn{TCPConn: conn, listener: l, client: from.Addr(), owed: make(chan struct{}, maxPipelined)}
+		c.active.Store(time.Now().UnixNano())
+		l.conns.add(c)
+		l.workers.Go(func() {
+			defer l.conns.remove(c)
+			c.serve(h, &Client{Addr: from, Worker: n % Workers, tcp: c})
+		})
+	}
+}
+
+// serve reads queries, and answers each as soon as it can, in any order (RFC 7766).
+func (c *tcpConn) serve(h Handler, client *Client) {
+	in := bufio.NewReaderSize(c, 256)
+	var packet []byte
+	for {
+		// Wait for room, so that Defer never has to.
+		c.owed <- struct{}{}
+		<-c.owed
+		var err error
+		if packet, err = c.read(in, packet); err != nil {
+			break
+		}
+		withBuffer(func(buf []byte) {
+			if reply := h(buf[2:2], packet, client); len(reply) > 0 {
+				c.writing.Lock()
+				defer c.writing.Unlock()
+				c.write(buf, reply)
+			}
+		})
+	}
+	// A client that has closed its half is still owed its replies.
+	for range maxPipelined {
+		c.owed <- struct{}{}
+	}
+	c.Close()
+}
+
+// read returns the next query, reusing buf. Like the kernel with a datagram, it
+// cuts one that is too long.
+func (c *tcpConn) read(in *bufio.Reader, buf []byte) ([]byte, error) {
+	if err := c.SetReadDeadline(time.Now().Add(tcpIdleTime)); err != nil {
+		return nil, err
+	}
+	if by := c.stopBy.Load(); by != 0 {
+		c.stopAt(by)
+	}
+	prefix, err := in.Peek(2)
+	if err != nil {
+		return nil, err
+	}
+	size := int(binary.BigEndian.Uint16(prefix))
+	kept := min(size, maxQuery)
+	buf = append(buf[:0], make([]byte, 2+kept)...)
+	if _, err := io.ReadFull(in, buf); err != nil {
+		return nil, err
+	}
+	c.active.Store(time.Now().UnixNano())
+	_, err = in.Discard(size - kept)
+	return buf[:copy(buf, buf[2:])], err
+}
+
+func (c *tcpConn) stopAt(nanos int64) {
+	c.stopBy.Store(nanos)
+	_ = c.SetReadDeadline(time.Unix(0, nanos)) // fails only once closed
+}
+
+func (c *tcpConn) expect() { c.owed <- struct{}{} }
+
+func (c *tcpConn) replyLater(render func([]byte) []byte) {
+	go func() {
+		defer func() { <-c.owed }()
+		c.writing.Lock()
+		defer c.writing.Unlock()
+		withBuffer(func(buf []byte) { c.write(buf, render(buf[2:2])) })
+	}()
+}
+
+// write frames and sends reply, which was rendered at buf[2:] if it fitted there.
+func (c *tcpConn) write(buf, reply []byte) {
+	framed := append(binary.BigEndian.AppendUint16(buf[:0], uint16(len(reply))), reply...)
+	err := c.SetWriteDeadline(time.Now().Add(tcpWriteTime))
+	if err == nil {
+		_, err = c.Write(framed)
+	}
+	if err != nil {
+		c.Close() // half a message may have gone
+	}
+}

@@ -1,0 +1,72 @@
+//go:build !linux
+
+package listen
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+)
+
+func freeBind(int) error { return errors.New("binding an absent address needs Linux") }
+
+// divert is not possible here: a connected socket could not reply to others.
+func (s *udpSocket) divert(int) error { return errors.ErrUnsupported }
+
+func (s *udpSocket) configure(int) error {
+	switch {
+	case !s.wildcard:
+		return nil
+	case s.inet6:
+		return ipv6.NewPacketConn(s.conn).SetControlMessage(ipv6.FlagDst, true)
+	}
+	return ipv4.NewPacketConn(s.conn).SetControlMessage(ipv4.FlagDst, true)
+}
+
+// serve reads one packet at a time until the socket is stopped.
+func (s *udpSocket) serve(h Handler) {
+	packet, oob, out := make([]byte, maxQuery), make([]byte, 128), make([]byte, 0, replyRoom)
+	for {
+		n, oobn, _, from, err := s.conn.ReadMsgUDPAddrPort(packet, oob)
+		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			continue
+		}
+		c := Client{Addr: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), udp: s, local: s.destination(oob[:oobn])}
+		if reply := h(out, packet[:n], &c); len(reply) > 0 {
+			s.send(reply, &c)
+		}
+	}
+}
+
+func (s *udpSocket) destination(oob []byte) netip.Addr {
+	var (
+		v4 ipv4.ControlMessage
+		v6 ipv6.ControlMessage
+		ip net.IP
+	)
+	if s.inet6 && v6.Parse(oob) == nil {
+		ip = v6.Dst
+	} else if v4.Parse(oob) == nil {
+		ip = v4.Dst
+	}
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}
+
+// send transmits one reply. If it cannot, the reply is lost like any datagram.
+func (s *udpSocket) send(reply []byte, to *Client) {
+	var oob []byte
+	if to.local.Is4() {
+		oob = (&ipv4.ControlMessage{Src: to.local.AsSlice()}).Marshal()
+	} else if to.local.Is6() {
+		oob = (&ipv6.ControlMessage{Src: to.local.AsSlice()}).Marshal()
+	}
+	_, _, _ = s.conn.WriteMsgUDPAddrPort(reply, oob, to.Addr)
+}

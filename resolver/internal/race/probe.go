@@ -1,0 +1,79 @@
+package race
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/exchange"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// standardProbe is in every recursive server's cache, and refused at once by others.
+var standardProbe = wire.NewKey(wire.Root, dns.TypeNS, dns.ClassINET)
+
+func (p *Pool) wakeProber() {
+	select {
+	case p.probeNow <- struct{}{}:
+	default:
+	}
+}
+
+func (p *Pool) probeLoop() {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-p.ctx.Done():
+			return
+		case <-p.probeNow:
+		case <-timer.C:
+		}
+		p.mu.Lock()
+		due, next := p.set.Probes(time.Now())
+		for _, probe := range due {
+			peer := p.use(probe.To)
+			p.workers.Go(func() { p.probe(peer, probe) })
+		}
+		p.mu.Unlock()
+		if !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
+	}
+}
+
+func (p *Pool) probe(peer *peer, probe health.Probe) {
+	if probe.Retry {
+		peer.probeMisses.Inc()
+	}
+	answered := p.replies(p.ctx, peer, cmp.Or(wire.Key(probe.Question), standardProbe))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if answered {
+		p.set.ProbeAnswered(probe, time.Now())
+		p.wakeProber()
+	}
+	p.release(peer)
+}
+
+// replies sends one question of our own, and reports whether anything came back.
+func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
+	ctx, stop := context.WithTimeout(ctx, health.Deadline)
+	defer stop()
+	done := make(chan error, 1)
+	peer.probes.Inc()
+	cancel := peer.Send(exchange.Request{
+		Msg: key.Request(true), TCP: p.ForceTCP, Probe: true,
+		Done: func(_ []byte, err error) { done <- err },
+	})
+	defer cancel()
+	select {
+	case err := <-done:
+		return err == nil
+	case <-ctx.Done():
+		return false
+	}
+}

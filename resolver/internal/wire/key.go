@@ -1,0 +1,131 @@
+package wire
+
+import (
+	"fmt"
+
+	"github.com/miekg/dns"
+)
+
+// Key is all that an answer depends on: the name in wire format and lower case,
+// the type, the class, and the DO and CD bits.
+type Key string
+
+// NewKey returns the key for a question, without DO or CD.
+func NewKey(name Zone, qtype, class uint16) Key {
+	return Key(append(be.AppendUint16(be.AppendUint16([]byte(name), qtype), class), 0))
+}
+
+// KeyName is the name with which a key starts.
+func KeyName[K ~string | ~[]byte](key K) K { return key[:len(key)-keyTail] }
+
+// Type is the queried type.
+func (k Key) Type() uint16 { return uint16(k[len(k)-keyTail])<<8 | uint16(k[len(k)-keyTail+1]) }
+
+// Name is the name in presentation format, with unprintable bytes escaped.
+func (k Key) Name() string {
+	name, _, err := dns.UnpackDomainName([]byte(k), 0)
+	if err != nil {
+		return fmt.Sprintf("%q", string(k))
+	}
+	return name
+}
+
+// question is the key as the question section of a message.
+func (k Key) question() string { return string(k[:len(k)-1]) }
+
+// Request builds the upstream query for k, with a zero ID. It is the same for
+// every client: recursion is desired, the AD bit is asked for, and none of the
+// client's EDNS options is passed on.
+func (k Key) Request(edns bool) []byte {
+	bits := k[len(k)-1]
+	flags := uint16(flagRD | flagAD)
+	if bits&keyCD != 0 {
+		flags |= flagCD
+	}
+	msg := make([]byte, HeaderLen, HeaderLen+len(k)+optLen)
+	be.PutUint16(msg[2:], flags)
+	msg[5] = 1
+	msg = append(msg, k.question()...)
+	if edns {
+		msg[11] = 1
+		msg = appendOPT(msg, 0, bits&keyDO != 0, NoEDE)
+	}
+	return msg
+}
+
+// Matches reports whether reply has the question of request, which must come
+// from [Key.Request]. The transport checks the ID. FORMERR needs no question,
+// since it comes from a server that could not parse one.
+func Matches(request, reply []byte) bool {
+	if len(reply) < HeaderLen {
+		return false
+	}
+	flags, questions := be.Uint16(reply[2:]), be.Uint16(reply[4:])
+	if flags&(flagQR|maskOpcode) != flagQR {
+		return false
+	}
+	if questions != 1 {
+		return questions == 0 && flags&maskRcode == dns.RcodeFormatError
+	}
+	end := HeaderLen
+	for request[end] != 0 {
+		end += int(request[end]) + 1
+	}
+	if len(reply) < end+5 {
+		return false
+	}
+	for i := HeaderLen; i < end; i++ {
+		if lower(reply[i]) != request[i] {
+			return false
+		}
+	}
+	return string(reply[end:end+5]) == string(request[end:end+5])
+}
+
+// PackName converts a name from presentation to wire format.
+func PackName(name string) ([]byte, error) {
+	buf := make([]byte, maxName)
+	n, err := dns.PackDomainName(dns.Fqdn(name), buf, 0, nil, false)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a domain name: %w", name, err)
+	}
+	return buf[:n], nil
+}
+
+// Zone is a domain name in wire format and lower case.
+type Zone string
+
+// Root is the zone that holds every name.
+const Root Zone = "\x00"
+
+// ParseZone converts a name from presentation format.
+func ParseZone(name string) (Zone, error) {
+	packed, err := PackName(name)
+	for i, c := range packed {
+		packed[i] = lower(c)
+	}
+	return Zone(packed), err
+}
+
+// Within reports whether a folded wire-format name is in or under z.
+func Within[N ~string | ~[]byte](name N, z Zone) bool {
+	skip := len(name) - len(z)
+	if skip < 0 || string(name[skip:]) != string(z) {
+		return false
+	}
+	at := 0
+	for at < skip {
+		at += int(name[at]) + 1
+	}
+	return at == skip
+}
+
+// WithinAny reports whether name is [Within] one of zones.
+func WithinAny[N ~string | ~[]byte](name N, zones []Zone) bool {
+	for _, z := range zones {
+		if Within(name, z) {
+			return true
+		}
+	}
+	return false
+}
