@@ -81,7 +81,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{inBlock("cache 1day"), 2, "no unit"},
 		{inBlock("cache 30 serve_stale 1h"), 2, "belongs between braces"},
 		{inBlock("cache 30 60"), 2, "cannot end in a number"},
-		{cache("sucess 1"), 3, `did you mean "success"?`},
+		{cache("succezs 1"), 3, `did you mean "success"?`},
 		{cache("success -1"), 3, "whole number"},
 		{cache("denial 1 2 3 4"), 3, `unexpected argument "4"`},
 		{cache("prefetch 1 1m 20"), 3, "percentage"},

@@ -15,7 +15,7 @@ func TestNearest(t *testing.T) {
 		"lgo":                      "log",
 		"lop":                      "log",
 		"force-tcp":                "force_tcp",
-		"promethues":               "prometheus",
+		"promehteus":               "prometheus",
 		"foo":                      "",
 		"x":                        "",
 		"":                         "",
