@@ -207,13 +207,13 @@ func outage(t *testing.T, begin, end func(*scene)) {
 		if s.gauge("synced") != 0 || s.gauge("last_sync_timestamp_seconds") <= 0 || s.gauge("endpoints") != 2 {
 			t.Error("the metrics do not show a lost sync and the last known endpoints")
 		}
+		s.loggedOnce("check that it is up")
 	}()
 	s.awaitGauge("synced", 1)
 	s.patchNode("n1", uncordon)
 	s.next("n1, n2")
 	s.setEndpoints(backendJSON(2, ""))
 	s.next("n2")
-	s.loggedOnce("check that it is up")
 }
 
 func TestAPIServerRestarts(t *testing.T) {
