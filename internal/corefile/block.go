@@ -66,7 +66,7 @@ func parse(name string, data []byte, h host) (*Config, error) {
 	p := &parser{
 		report:  r,
 		host:    h,
-		config:  Config{Sources: map[string]Source{}},
+		config:  Config{Sources: map[string]Source{}, Places: map[string]string{}},
 		served:  map[resolver.Route]int{},
 		bound:   map[key]int{},
 		unbound: map[key]int{},

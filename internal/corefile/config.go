@@ -35,6 +35,8 @@ type Config struct {
 	Resolver resolver.Config
 	// Sources tells where each [resolver.Forward.Upstreams] gets its servers.
 	Sources map[string]Source
+	// Places has the "file:line" at which each of Sources is first named.
+	Places map[string]string
 	// Health, Ready and Metrics are the host:port addresses to serve HTTP on,
 	// each once. An empty host is the wildcard address.
 	Health, Ready, Metrics []string

@@ -39,7 +39,7 @@ func mustParse(t *testing.T, text string) *Config {
 	if err != nil {
 		t.Fatalf("%v\nin the printed form\n%s", err, config)
 	}
-	if again.Notes = config.Notes; !reflect.DeepEqual(config, again) {
+	if again.Notes, again.Places = config.Notes, config.Places; !reflect.DeepEqual(config, again) {
 		t.Fatalf("printing changes the config\nfrom %#v\nto   %#v", config, again)
 	}
 	return config

@@ -68,7 +68,9 @@ func (b *block) forward(s statement) error {
 		b.note(s.line, fmt.Sprintf("forward: %s has no effect: the forward on line %d comes first and takes all its names", o.From, b.forwardLines[i]))
 	}
 	o.Except, o.Upstreams = unique(o.Except), o.source.name()
-	b.config.Sources[o.Upstreams] = o.source
+	if _, named := b.config.Sources[o.Upstreams]; !named {
+		b.config.Sources[o.Upstreams], b.config.Places[o.Upstreams] = o.source, fmt.Sprintf("%s:%d", b.file, s.line)
+	}
 	b.Forwards, b.forwardLines = append(b.Forwards, o.Forward), append(b.forwardLines, s.line)
 	return nil
 }

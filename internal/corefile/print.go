@@ -11,7 +11,7 @@ import (
 
 // String returns the configuration as a Corefile with every default spelt out,
 // and with variables, interfaces and CIDRs expanded. Parsing that gives an equal
-// Config, apart from Notes. What applies to the whole process is in the first block.
+// Config, apart from Notes and Places. What applies to the whole process is in the first block.
 func (c *Config) String() string {
 	var p printer
 	for i, b := range c.Resolver.Blocks {

@@ -51,8 +51,8 @@ func parseDuration(word string, least, most time.Duration) (time.Duration, error
 
 func parsePort(word string) (uint16, error) {
 	n, err := strconv.ParseUint(word, 10, 16)
-	if err != nil {
-		return 0, fmt.Errorf("%s is not a port from 0 to 65535", quote(word))
+	if err != nil || n == 0 {
+		return 0, fmt.Errorf("%s is not a port from 1 to 65535", quote(word))
 	}
 	return uint16(n), nil
 }

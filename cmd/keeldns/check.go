@@ -1,0 +1,54 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// check does everything that serve does before it binds, and contacts nothing.
+// Its output is itself a Corefile.
+func check(args []string, stdout, stderr io.Writer) error {
+	var o options
+	if err := parseFlags(o.flagSet(), args); err != nil {
+		return err
+	}
+	config, err := o.loadConfig()
+	if err != nil {
+		return err
+	}
+	d := &daemon{options: o, log: slog.New(slog.DiscardHandler)}
+	if err := d.prepareHost(); err != nil {
+		return err
+	}
+	// A pod's credentials exist only in the pod, so only a named file is checked.
+	if o.kubeconfig != "" {
+		if err := d.prepareCluster(); err != nil {
+			return err
+		}
+	}
+
+	var out strings.Builder
+	var failed error
+	notes := config.Notes
+	for _, name := range slices.Sorted(maps.Keys(config.Sources)) {
+		src, err := d.openSource(name, config)
+		failed = errors.Join(failed, err)
+		for _, path := range slices.Sorted(maps.Keys(src.files)) {
+			notes = append(notes, src.files[path].Warnings...)
+			fmt.Fprintf(&out, "# %s names %v\n", path, src.files[path].Servers)
+		}
+	}
+	for _, note := range notes {
+		fmt.Fprintln(stderr, "note:", note)
+	}
+	if failed != nil {
+		return failed
+	}
+	_, err = io.WriteString(stdout, out.String()+config.String())
+	return err
+}

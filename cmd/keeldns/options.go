@@ -1,0 +1,110 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/keeldns/keeldns/internal/corefile"
+)
+
+// options holds the flags of serve and check.
+type options struct {
+	conf        string
+	localIPs    []netip.Addr
+	hostRoot    string
+	kubeconfig  string
+	nodeName    string
+	drainTaints []string
+	preferLocal bool
+}
+
+func (o *options) flagSet() *flag.FlagSet {
+	flags := flag.NewFlagSet("keeldns", flag.ContinueOnError)
+	flags.Func("conf", "the Corefile, as a `path` (default: serve 127.0.0.1:1053 from /etc/resolv.conf)", func(path string) error {
+		if o.conf = path; path == "" {
+			return errors.New("the path is empty")
+		}
+		return nil
+	})
+	flags.Func("localip", "put these comma-separated `addresses` on this host; needs CAP_NET_ADMIN", eachItem(func(item string) error {
+		ip, err := netip.ParseAddr(item)
+		if ip = ip.Unmap(); err == nil && !slices.Contains(o.localIPs, ip) {
+			o.localIPs = append(o.localIPs, ip)
+		}
+		return err
+	}))
+	flags.StringVar(&o.hostRoot, "host-root", "", "read resolv.conf files, and follow their symlinks, under this `directory`")
+	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the API server with this `file` (default: the pod's service account)")
+	flags.StringVar(&o.nodeName, "node-name", os.Getenv("NODE_NAME"), "the `name` of this Node, taken from $NODE_NAME if not given")
+	flags.Func("drain-taints", "also leave a backend whose Node has one of these comma-separated taint `keys`", eachItem(func(key string) error {
+		o.drainTaints = append(o.drainTaints, key)
+		return nil
+	}))
+	flags.BoolVar(&o.preferLocal, "prefer-local", false, "prefer backends on this node, then in its zone, instead of following topology hints")
+	return flags
+}
+
+// eachItem makes a flag that takes a comma-separated list, and may be repeated.
+func eachItem(add func(item string) error) func(string) error {
+	return func(list string) error {
+		for item := range strings.SplitSeq(list, ",") {
+			if item = strings.TrimSpace(item); item != "" {
+				if err := add(item); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}
+}
+
+func parseFlags(flags *flag.FlagSet, args []string) error {
+	flags.SetOutput(io.Discard)
+	err := flags.Parse(args)
+	switch {
+	case err == nil && flags.NArg() > 0:
+		return usageError{fmt.Errorf("unexpected argument %q", flags.Arg(0))}
+	case err == nil, errors.Is(err, flag.ErrHelp):
+		return err
+	}
+	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); unknown {
+		var valid []string
+		flags.VisitAll(func(f *flag.Flag) { valid = append(valid, f.Name) })
+		err = fmt.Errorf("unknown flag -%s%s", name, didYouMean("-", name, valid))
+	}
+	return usageError{err}
+}
+
+// loadConfig reads the Corefile, and checks it against the flags.
+func (o *options) loadConfig() (*corefile.Config, error) {
+	config := corefile.Default()
+	if o.conf != "" {
+		var err error
+		if config, err = corefile.Load(o.conf); err != nil {
+			return nil, err
+		}
+	}
+	for _, ip := range o.localIPs {
+		if !serves(config, ip) {
+			return nil, fmt.Errorf("-localip %v would get no answers: no server block binds it on port 53", ip)
+		}
+	}
+	return config, nil
+}
+
+func serves(config *corefile.Config, ip netip.Addr) bool {
+	for _, block := range config.Resolver.Blocks {
+		for _, route := range block.Routes {
+			if bound := route.Addr.Addr(); route.Addr.Port() == 53 && (bound == ip || bound.IsUnspecified()) {
+				return true
+			}
+		}
+	}
+	return false
+}

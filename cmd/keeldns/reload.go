@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/keeldns/keeldns/internal/corefile"
+)
+
+// firstSync is how long a Service with no fallback is waited for before its zone
+// is served regardless. The API server may be reachable only through us.
+const firstSync = 2 * time.Second
+
+// apply switches to config, or returns an error and leaves everything as it was.
+func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
+	added := make(map[string]*source)
+	for name, spec := range config.Sources {
+		if d.sources[name] != nil {
+			continue // the name spells out the whole source
+		}
+		var err error
+		if added[name], err = d.openSource(name, config); err != nil {
+			return err
+		}
+		if spec.Service != nil {
+			if err := d.prepareCluster(); err != nil {
+				return fmt.Errorf("%s: forward: %w", config.Places[name], err)
+			}
+		}
+	}
+	for _, s := range added {
+		s.start()
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstSync)
+	defer cancel()
+	for _, s := range added {
+		select {
+		case <-s.supplied:
+		case <-ctx.Done():
+		}
+	}
+	if err := d.resolver.Apply(config.Resolver); err != nil {
+		for _, s := range added {
+			s.stop()
+		}
+		return err
+	}
+
+	for name, s := range d.sources {
+		if _, used := config.Sources[name]; !used {
+			s.stop()
+			delete(d.sources, name)
+		}
+	}
+	maps.Copy(d.sources, added)
+	d.config.Store(config)
+	for _, note := range config.Notes {
+		d.log.Info(note)
+	}
+	return nil
+}
+
+// reloadUntil rereads the Corefile when told to, and as often as it says, until
+// ctx ends. A bad one leaves the last good one in force.
+func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
+	auto := promauto.With(d.metrics)
+	failures := auto.NewCounter(prometheus.CounterOpts{Name: "coredns_reload_failed_total", Help: "Changed Corefiles that could not be loaded."})
+	current := auto.NewGauge(prometheus.GaugeOpts{Name: "keeldns_config_current", Help: "1 if the Corefile last read is the one in force."})
+	current.Set(1)
+
+	var lastFault string
+	for {
+		var poll <-chan time.Time
+		if c := d.config.Load(); c.Reload > 0 {
+			poll = time.After(c.Reload - c.ReloadJitter/2 + rand.N(c.ReloadJitter+1))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-poll:
+		case <-told:
+			lastFault = "" // whoever asks is told again
+		}
+		switch err := d.reload(ctx); {
+		case err == nil:
+			lastFault = ""
+			current.Set(1)
+		case err.Error() != lastFault:
+			lastFault = err.Error()
+			failures.Inc()
+			current.Set(0)
+			d.log.Error("reload failed; keeping the last good config", slog.String("error", lastFault))
+		}
+	}
+}
+
+func (d *daemon) reload(ctx context.Context) error {
+	config, err := d.loadConfig()
+	if err != nil || config.String() == d.config.Load().String() {
+		return err
+	}
+	if err := d.apply(ctx, config); err != nil {
+		return err
+	}
+	d.ports.apply(config)
+	d.log.Info("reloaded", slog.String("config", d.conf), slog.String("listen", listenAddresses(config)))
+	return nil
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"sync"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/resolvconf"
+)
+
+// source keeps the resolver supplied with the upstreams of one forward line, as
+// the files and the Service that it names change.
+type source struct {
+	corefile.Source
+	name   string
+	daemon *daemon
+	// supplied is closed once there has been something to forward to, or the
+	// Service is known to be empty.
+	supplied  chan struct{}
+	announce  func()
+	cancel    context.CancelFunc
+	followers sync.WaitGroup
+
+	mu       sync.Mutex
+	files    map[string]resolvconf.File
+	backends []health.Upstream
+}
+
+// openSource reads a source's files. Even with an error, they hold the warnings.
+func (d *daemon) openSource(name string, config *corefile.Config) (*source, error) {
+	s := &source{Source: config.Sources[name], name: name, daemon: d, supplied: make(chan struct{}), files: make(map[string]resolvconf.File)}
+	s.announce = sync.OnceFunc(func() { close(s.supplied) })
+	for _, target := range s.Targets {
+		if target.File == "" {
+			continue
+		}
+		var err error
+		if s.files[target.File], err = resolvconf.Read(d.hostRoot, target.File); err != nil {
+			return s, fmt.Errorf("%s: forward: %w", config.Places[name], err)
+		}
+	}
+	return s, nil
+}
+
+func (s *source) start() {
+	d := s.daemon
+	var ctx context.Context
+	ctx, s.cancel = context.WithCancel(context.Background())
+	if len(s.Targets) > 0 {
+		s.update(func() {})
+	}
+	for path, file := range maps.Clone(s.files) {
+		s.warn(file)
+		s.followers.Go(func() {
+			resolvconf.Follow(ctx, d.hostRoot, path, file, func(changed resolvconf.File) {
+				s.warn(changed)
+				s.update(func() { s.files[path] = changed })
+			}, func(err error) {
+				d.log.Warn("keeping the last good nameservers", slog.String("file", path), slog.String("error", err.Error()))
+			})
+		})
+	}
+	if s.Service != nil {
+		s.followers.Go(func() {
+			d.cluster.Follow(ctx, s.Service.Namespace, s.Service.Name, func(backends []health.Upstream) {
+				s.update(func() { s.backends = backends })
+			})
+		})
+	}
+}
+
+func (s *source) stop() {
+	s.cancel()
+	s.followers.Wait()
+}
+
+func (s *source) warn(file resolvconf.File) {
+	for _, warning := range file.Warnings {
+		s.daemon.log.Warn(warning)
+	}
+}
+
+// update makes a change, and passes on the resulting list.
+func (s *source) update(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	upstreams, ordered := s.list()
+	s.daemon.resolver.SetUpstreams(s.name, upstreams, ordered)
+	s.announce()
+}
+
+func (s *source) list() (upstreams []health.Upstream, ordered bool) {
+	upstreams = append(upstreams, s.backends...)
+	tier := health.Ready
+	if s.Service != nil {
+		tier = health.Fallback
+	}
+	for _, target := range s.Targets {
+		servers := []netip.AddrPort{target.Addr}
+		if file, ok := s.files[target.File]; ok {
+			servers = file.Servers
+			ordered = ordered || !file.Rotate
+		}
+		for _, addr := range servers {
+			upstreams = append(upstreams, health.Upstream{Addr: addr, Tier: tier})
+		}
+	}
+	if s.Policy != corefile.PolicyDefault {
+		ordered = s.Policy == corefile.PolicySequential
+	} else if s.Service != nil {
+		ordered = false
+	}
+	return upstreams, ordered
+}
