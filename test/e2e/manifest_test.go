@@ -41,10 +41,15 @@ func TestEveryNodeServesOnlyOnTheLinkLocalAddress(t *testing.T) {
 
 func TestRBACIsEnoughAndNoMore(t *testing.T) {
 	s := begin(t)
+	// A new pod, since an API server that another test restarted refuses everyone
+	// until it has read its roles.
+	cluster.Kubectl(t, "-n", s.keeldns.Namespace, "delete", "pod", s.keeldns.Name)
+	s.keeldns = daemonOn(t, s.keeldns.Node)
 	s.keeldns.waitForMetric(t, 0, "keeldns_kubernetes_synced")
+	cluster.Cordon(t, s.victim.Node)
+	s.keeldns.waitForTier(t, s.victim.address(), "draining")
 	for _, line := range s.keeldns.Log(t) {
-		// A restarting API server refuses everyone until it has read its roles.
-		if strings.Contains(line.Text, "forbidden") && !strings.Contains(line.Text, "RBAC: ") {
+		if strings.Contains(line.Text, "forbidden") {
 			t.Errorf("keeldns was refused: %s", line.Text)
 		}
 	}

@@ -144,11 +144,14 @@ func (ls Lookups) In(asked map[string]time.Time) Lookups {
 
 // String sums the lookups up.
 func (ls Lookups) String() string {
-	var slowest time.Duration
+	var slowest Lookup
 	for _, l := range ls {
-		slowest = max(slowest, l.Took)
+		if l.Took > slowest.Took {
+			slowest = l
+		}
 	}
-	return fmt.Sprintf("%d lookups, %d failed, slowest %v", len(ls), len(ls.Failed()), slowest.Round(time.Millisecond))
+	return fmt.Sprintf("%d lookups, %d failed, slowest %v (%s over %s)",
+		len(ls), len(ls.Failed()), slowest.Took.Round(time.Millisecond), slowest.Name, slowest.Protocol)
 }
 
 // MustAllSucceed logs the summary, and fails the test if any lookup failed.
