@@ -60,12 +60,28 @@ type Cluster struct {
 	parked map[string]*backends.Picker
 }
 
-// NewCluster loads credentials and registers metrics. It contacts nothing.
-func NewCluster(config ClusterConfig) (*Cluster, error) {
+// Validate checks all that can be checked away from the cluster.
+func (config ClusterConfig) Validate() error {
 	for _, key := range config.DrainTaints {
 		if problems := validation.IsQualifiedName(key); len(problems) > 0 {
-			return nil, fmt.Errorf("drain taint %q is not a taint key: %s", key, problems[0])
+			return fmt.Errorf("drain taint %q is not a taint key: %s", key, problems[0])
 		}
+	}
+	if problems := validation.IsDNS1123Subdomain(config.NodeName); config.NodeName != "" && len(problems) > 0 {
+		return fmt.Errorf("%q is not a node name: %s", config.NodeName, problems[0])
+	}
+	// A pod's credentials exist only in the pod, so only a named file is checked.
+	if config.Kubeconfig == "" {
+		return nil
+	}
+	_, err := kube.NewClient(config.Kubeconfig, cmp.Or(config.Logger, slog.Default()), newClusterMetrics().countError)
+	return err
+}
+
+// NewCluster loads credentials and registers metrics. It contacts nothing.
+func NewCluster(config ClusterConfig) (*Cluster, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
 	}
 	name := config.NodeName
 	if name == "" {
@@ -74,8 +90,6 @@ func NewCluster(config ClusterConfig) (*Cluster, error) {
 			return nil, fmt.Errorf("no node name was given, and the host name is unknown: %w", err)
 		}
 		name = strings.ToLower(host) // as the kubelet names a Node
-	} else if problems := validation.IsDNS1123Subdomain(name); len(problems) > 0 {
-		return nil, fmt.Errorf("%q is not a node name: %s", name, problems[0])
 	}
 	c := &Cluster{
 		self:        backends.Self{Name: name, PreferLocal: config.PreferLocal},

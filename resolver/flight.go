@@ -58,7 +58,7 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 			fl = f.launch(req, key)
 		}
 		waiter := *req
-		waiter.client = req.client.Defer()
+		waiter.client.Path.Expect()
 		waiter.endpoint.waiting.Add(1)
 		fl.waiters = append(fl.waiters, &waiter)
 		if len(fl.waiters) > 1 {
@@ -121,7 +121,7 @@ func (f *forward) launch(req *request, key wire.Key) *flight {
 	fl := new(flight)
 	f.flights[key] = fl
 	r, b := req.endpoint.resolver, req.route.block
-	store, tcp := b.cacheFor(req.Name()), req.client.TCP() && !f.preferUDP
+	store, tcp := b.cacheFor(req.Name()), req.client.TCP && !f.preferUDP
 	// fallback is a good answer from the cache, for want of one from upstream.
 	fallback := func() (cache.Hit, bool) {
 		if store == nil {
@@ -177,7 +177,7 @@ func (f *forward) take(key wire.Key, landed bool) []*request {
 
 func reply(waiters []*request, hit cache.Hit, from origin) {
 	for _, w := range waiters {
-		w.client.Reply(func(out []byte) []byte { return w.answer(out, hit, from) })
+		w.client.Path.Reply(&w.client, func(out []byte) []byte { return w.answer(out, hit, from) })
 		w.endpoint.waiting.Done()
 	}
 }

@@ -23,35 +23,35 @@ type family struct {
 
 // CoreDNS's series have a label for its views, which is empty without them.
 func coreDNS(kind prometheus.ValueType, name, help string, labels ...string) family {
-	return family{prometheus.NewDesc("coredns_"+name, help, labels, prometheus.Labels{"view": ""}), kind}
+	return family{prometheus.NewDesc(name, help, labels, prometheus.Labels{"view": ""}), kind}
 }
 
 func keelDNS(kind prometheus.ValueType, name, help string, labels ...string) family {
-	return family{prometheus.NewDesc("keeldns_"+name, help, labels, nil), kind}
+	return family{prometheus.NewDesc(name, help, labels, nil), kind}
 }
 
 const counter, gauge, buckets = prometheus.CounterValue, prometheus.GaugeValue, prometheus.UntypedValue
 
 var (
-	requestsTotal  = coreDNS(counter, "dns_requests_total", "Queries answered.", "server", "zone", "proto", "family", "type")
-	responsesTotal = coreDNS(counter, "dns_responses_total", "Replies, by response code and source.", "server", "zone", "rcode", "plugin")
-	doTotal        = coreDNS(counter, "dns_do_requests_total", "Queries with the DO bit.", "server", "zone")
-	requestSeconds = coreDNS(buckets, "dns_request_duration_seconds", "Time from reading a query to having its reply.", "server", "zone")
-	requestBytes   = coreDNS(buckets, "dns_request_size_bytes", "Size of queries.", "server", "zone", "proto")
-	responseBytes  = coreDNS(buckets, "dns_response_size_bytes", "Size of replies.", "server", "zone", "proto")
-	coalescedTotal = keelDNS(counter, "coalesced_total", "Misses that joined another client's lookup.", "server", "zone")
-	overloadTotal  = keelDNS(counter, "overloaded_total", "Misses not sent upstream because a bound was reached.", "server", "zone", "bound")
+	requestsTotal  = coreDNS(counter, "coredns_dns_requests_total", "Queries answered.", "server", "zone", "proto", "family", "type")
+	responsesTotal = coreDNS(counter, "coredns_dns_responses_total", "Replies, by response code and source.", "server", "zone", "rcode", "plugin")
+	doTotal        = coreDNS(counter, "coredns_dns_do_requests_total", "Queries with the DO bit.", "server", "zone")
+	requestSeconds = coreDNS(buckets, "coredns_dns_request_duration_seconds", "Time from reading a query to having its reply.", "server", "zone")
+	requestBytes   = coreDNS(buckets, "coredns_dns_request_size_bytes", "Size of queries.", "server", "zone", "proto")
+	responseBytes  = coreDNS(buckets, "coredns_dns_response_size_bytes", "Size of replies.", "server", "zone", "proto")
+	coalescedTotal = keelDNS(counter, "keeldns_coalesced_total", "Misses that joined another client's lookup.", "server", "zone")
+	overloadTotal  = keelDNS(counter, "keeldns_overloaded_total", "Misses not sent upstream because a bound was reached.", "server", "zone", "bound")
 
-	cacheRequests  = coreDNS(counter, "cache_requests_total", "Cache lookups.", "server", "zones")
-	cacheHits      = coreDNS(counter, "cache_hits_total", "Lookups answered without waiting for upstream.", "server", "zones", "type")
-	cacheMisses    = coreDNS(counter, "cache_misses_total", "Lookups that needed upstream.", "server", "zones")
-	cacheStale     = coreDNS(counter, "cache_served_stale_total", "Replies made from an expired answer.", "server", "zones")
-	cachePrefetch  = coreDNS(counter, "cache_prefetch_total", "Answers refreshed with no client waiting.", "server", "zones")
-	cacheEvictions = coreDNS(counter, "cache_evictions_total", "Answers dropped to make room.", "server", "zones", "type")
-	cacheEntries   = coreDNS(gauge, "cache_entries", "Answers held.", "server", "zones", "type")
-	cacheBytes     = keelDNS(gauge, "cache_bytes", "Memory taken by the answers held.", "server", "zones", "type")
+	cacheRequests  = coreDNS(counter, "coredns_cache_requests_total", "Cache lookups.", "server", "zones")
+	cacheHits      = coreDNS(counter, "coredns_cache_hits_total", "Lookups answered without waiting for upstream.", "server", "zones", "type")
+	cacheMisses    = coreDNS(counter, "coredns_cache_misses_total", "Lookups that needed upstream.", "server", "zones")
+	cacheStale     = coreDNS(counter, "coredns_cache_served_stale_total", "Replies made from an expired answer.", "server", "zones")
+	cachePrefetch  = coreDNS(counter, "coredns_cache_prefetch_total", "Answers refreshed with no client waiting.", "server", "zones")
+	cacheEvictions = coreDNS(counter, "coredns_cache_evictions_total", "Answers dropped to make room.", "server", "zones", "type")
+	cacheEntries   = coreDNS(gauge, "coredns_cache_entries", "Answers held.", "server", "zones", "type")
+	cacheBytes     = keelDNS(gauge, "keeldns_cache_bytes", "Memory taken by the answers held.", "server", "zones", "type")
 
-	tcpConnections = keelDNS(gauge, "tcp_connections", "Open connections from clients.")
+	tcpConnections = keelDNS(gauge, "keeldns_tcp_connections", "Open connections from clients.")
 )
 
 var (

@@ -115,7 +115,7 @@ func (s *state) forwardFor(name []byte) *forward {
 // answer appends the reply that carries hit.Answer, and accounts for it.
 func (req *request) answer(out []byte, hit cache.Hit, from origin) []byte {
 	limit, style := req.UDPLimit(), wire.Style{TTL: hit.TTL}
-	if req.client.TCP() {
+	if req.client.TCP {
 		if hit.Answer.Kind == wire.Partial {
 			return req.refuse(out, dns.RcodeServerFailure) // it has no way to get the rest
 		}
@@ -145,7 +145,7 @@ func (req *request) account(size, rcode int, from origin) {
 	req.counts.record(req, size, rcode, from, took)
 	if req.route != nil && wire.WithinAny(req.Name(), req.route.block.log) {
 		req.endpoint.resolver.log.LogAttrs(context.Background(), slog.LevelInfo, "query",
-			slog.String("client", req.client.Addr.String()), slog.String("proto", protocols[index(req.client.TCP())]),
+			slog.String("client", req.client.Addr.String()), slog.String("proto", protocols[index(req.client.TCP)]),
 			slog.String("name", wire.Key(req.Key()).Name()), slog.String("type", dns.Type(req.Type).String()),
 			slog.String("rcode", wire.RcodeName(rcode)), slog.Int("size", size),
 			slog.Bool("cached", from == fromCache), slog.Float64("seconds", took.Seconds()))

@@ -79,7 +79,7 @@ func (s *shard) record(req *request, size, rcode int, from origin, took time.Dur
 	for qtype < len(countedTypes) && countedTypes[qtype] != req.Type {
 		qtype++
 	}
-	proto := index(req.client.TCP())
+	proto := index(req.client.TCP)
 	s.requests[proto][index(req.client.Addr.Addr().Is6())][qtype].Add(1)
 	s.responses[from][rcode].Add(1)
 	if req.DO {

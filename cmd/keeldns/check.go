@@ -22,14 +22,8 @@ func check(args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 	d := &daemon{options: o, log: slog.New(slog.DiscardHandler)}
-	if err := d.prepareHost(); err != nil {
+	if err := d.prepare(); err != nil {
 		return err
-	}
-	// A pod's credentials exist only in the pod, so only a named file is checked.
-	if o.kubeconfig != "" {
-		if err := d.prepareCluster(); err != nil {
-			return err
-		}
 	}
 
 	var out strings.Builder

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/nodeagent"
 )
 
 // firstSync is how long a Service with no fallback is waited for before its zone
@@ -30,8 +31,8 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 		if added[name], err = d.openSource(name, config); err != nil {
 			return err
 		}
-		if spec.Service != nil {
-			if err := d.prepareCluster(); err != nil {
+		if spec.Service != nil && d.cluster == nil {
+			if d.cluster, err = nodeagent.NewCluster(d.clusterConfig()); err != nil {
 				return fmt.Errorf("%s: forward: %w", config.Places[name], err)
 			}
 		}

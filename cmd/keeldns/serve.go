@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"os"
@@ -66,7 +67,7 @@ func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr i
 	defer logs.Close()
 
 	d := &daemon{options: o, log: slog.New(slog.NewJSONHandler(logs, nil)), metrics: registry, sources: make(map[string]*source)}
-	if err := d.prepareHost(); err != nil {
+	if err := d.prepare(); err != nil {
 		return err
 	}
 	d.resolver = resolver.New(resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs})
@@ -114,21 +115,19 @@ func newRegistry() *prometheus.Registry {
 	return registry
 }
 
-func (d *daemon) prepareHost() (err error) {
+// prepare checks the flags that are about the node, and changes nothing on it.
+func (d *daemon) prepare() (err error) {
 	if len(d.localIPs) > 0 {
 		d.host, err = nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: d.localIPs, Logger: d.log, Metrics: d.metrics})
 	}
-	return err
+	return errors.Join(err, d.clusterConfig().Validate())
 }
 
-func (d *daemon) prepareCluster() (err error) {
-	if d.cluster == nil {
-		d.cluster, err = nodeagent.NewCluster(nodeagent.ClusterConfig{
-			Kubeconfig: d.kubeconfig, NodeName: d.nodeName, DrainTaints: d.drainTaints, PreferLocal: d.preferLocal,
-			Logger: d.log, Metrics: d.metrics,
-		})
+func (d *daemon) clusterConfig() nodeagent.ClusterConfig {
+	return nodeagent.ClusterConfig{
+		Kubeconfig: d.kubeconfig, NodeName: d.nodeName, DrainTaints: d.drainTaints, PreferLocal: d.preferLocal,
+		Logger: d.log, Metrics: d.metrics,
 	}
-	return err
 }
 
 func listenAddresses(config *corefile.Config) string {

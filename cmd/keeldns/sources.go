@@ -35,6 +35,14 @@ type source struct {
 func (d *daemon) openSource(name string, config *corefile.Config) (*source, error) {
 	s := &source{Source: config.Sources[name], name: name, daemon: d, supplied: make(chan struct{}), files: make(map[string]resolvconf.File)}
 	s.announce = sync.OnceFunc(func() { close(s.supplied) })
+	// The API server may be down, so a reload hands on the last known endpoints.
+	for _, old := range d.sources {
+		if s.Service != nil && old.Service != nil && *s.Service == *old.Service {
+			old.mu.Lock()
+			s.backends = old.backends
+			old.mu.Unlock()
+		}
+	}
 	for _, target := range s.Targets {
 		if target.File == "" {
 			continue
@@ -51,7 +59,7 @@ func (s *source) start() {
 	d := s.daemon
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
-	if len(s.Targets) > 0 {
+	if len(s.Targets) > 0 || len(s.backends) > 0 {
 		s.update(func() {})
 	}
 	for path, file := range maps.Clone(s.files) {

@@ -108,6 +108,7 @@ func TestEveryDirective(t *testing.T) {
 			},
 			single: {Targets: []Target{{Addr: netip.MustParseAddrPort("192.0.2.1:53")}}, Policy: PolicySequential},
 		},
+		Places: map[string]string{cluster: "f:17", single: "f:22"},
 		Health: []string{"192.0.2.7:8080"}, Ready: []string{":8181"}, Metrics: []string{"localhost:9153"},
 		Lameduck: 5 * time.Second, Reload: 10 * time.Second, ReloadJitter: 2 * time.Second,
 	}
@@ -232,7 +233,7 @@ func TestLoad(t *testing.T) {
 	if err := syscall.Mkfifo(dir+"/fifo", 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := Load(dir + "/good"); err != nil || !reflect.DeepEqual(got, mustParse(t, full)) {
+	if got, err := Load(dir + "/good"); err != nil || got.String() != mustParse(t, full).String() {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for name, want := range map[string]string{

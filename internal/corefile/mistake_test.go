@@ -97,7 +97,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{inBlock("forward . dns.example"), 2, "host names are not supported"},
 		{inBlock("forward . 192.0.2.256"), 2, "not an IP address"},
 		{inBlock("forward . 192.0.2.0/24"), 2, "not an IP address"},
-		{inBlock("forward . 192.0.2.1:0"), 2, "cannot be the address"},
+		{inBlock("forward . 192.0.2.1:0"), 2, "is not a port from 1"},
 		{inBlock("forward . 0.0.0.0"), 2, "cannot be the address"},
 		{inBlock("forward . tls://192.0.2.1"), 2, `"tls://" is not supported`},
 		{inBlock("forward . servce://a/b"), 2, `did you mean "service"?`},

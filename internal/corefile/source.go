@@ -97,7 +97,7 @@ func parseServer(word string) (netip.AddrPort, error) {
 	if err != nil {
 		return netip.AddrPort{}, fmt.Errorf("%s: %w", quote(word), err)
 	}
-	if port == 0 || addr == wildcard || addr.IsMulticast() {
+	if addr == wildcard || addr.IsMulticast() {
 		return netip.AddrPort{}, fmt.Errorf("%s cannot be the address of a server", quote(word))
 	}
 	return netip.AddrPortFrom(addr, port), nil

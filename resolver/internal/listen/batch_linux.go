@@ -45,7 +45,7 @@ type batch struct {
 
 func newBatch(s *udpSocket, h Handler, worker int) *batch {
 	b := &batch{
-		socket: s, handler: h, client: Client{Worker: worker, udp: s},
+		socket: s, handler: h, client: Client{Worker: worker, Path: s},
 		queries: new([batchSize][maxQuery]byte), replies: make([]byte, batchSize*replyRoom),
 	}
 	for i := range b.in {

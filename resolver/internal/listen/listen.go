@@ -22,45 +22,32 @@ const Workers = 4
 // maxQuery is the longest query that is read. Real ones are under 512 bytes.
 const maxQuery = 1500
 
-// Handler answers a packet by appending the reply to out. To answer later it calls
-// [Client.Defer] and returns nil; to drop the packet it just returns nil. It must
-// not block, nor keep packet, out or c.
+// Handler answers a packet by appending the reply to out. To answer later it
+// copies c, calls [Path.Expect] and returns nil; to drop the packet it just returns
+// nil. It must not block, nor keep packet, out or c.
 type Handler func(out, packet []byte, c *Client) []byte
 
 // Client is where a query came from.
 type Client struct {
 	Addr netip.AddrPort
+	TCP  bool
 	// Worker spreads concurrent callers over per-worker counters.
 	Worker int
+	Path   Path
 
-	// For UDP: the socket, the address that was asked if the socket is a
-	// wildcard, and the interface of a link-local client.
-	udp   *udpSocket
+	// For UDP: the address that was asked if the socket is a wildcard, and the
+	// interface of a link-local client.
 	local netip.Addr
 	scope uint32
-
-	tcp *tcpConn
 }
 
-// TCP reports whether the query came over TCP.
-func (c *Client) TCP() bool { return c.tcp != nil }
-
-// Defer returns a Client on which Reply must be called exactly once.
-func (c *Client) Defer() Client {
-	if c.TCP() {
-		c.tcp.expect()
-	}
-	return *c
-}
-
-// Reply sends what render appends to its argument. It never blocks: for a TCP
-// client, render is called once the connection can take the reply.
-func (c *Client) Reply(render func(out []byte) []byte) {
-	if c.TCP() {
-		c.tcp.replyLater(render)
-		return
-	}
-	withBuffer(func(buf []byte) { c.udp.send(render(buf), c) })
+// Path is the way back to a client that has to wait: a socket or a connection.
+type Path interface {
+	// Expect announces exactly one call of Reply.
+	Expect()
+	// Reply sends what render appends to its argument. It never blocks, and may
+	// call render later, once the reply can be sent.
+	Reply(to *Client, render func(out []byte) []byte)
 }
 
 // Listener is a UDP socket and a TCP listener on one address.

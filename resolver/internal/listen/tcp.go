@@ -55,7 +55,7 @@ func (l *Listener) accept(h Handler) {
 		l.conns.add(c)
 		l.workers.Go(func() {
 			defer l.conns.remove(c)
-			c.serve(h, &Client{Addr: from, Worker: n % Workers, tcp: c})
+			c.serve(h, &Client{Addr: from, Worker: n % Workers, TCP: true, Path: c})
 		})
 	}
 }
@@ -65,7 +65,7 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 	in := bufio.NewReaderSize(c, 256)
 	var packet []byte
 	for {
-		// Wait for room, so that Defer never has to.
+		// Wait for room, so that Expect never has to.
 		c.owed <- struct{}{}
 		<-c.owed
 		var err error
@@ -116,9 +116,9 @@ func (c *tcpConn) stopAt(nanos int64) {
 	_ = c.SetReadDeadline(time.Unix(0, nanos)) // fails only once closed
 }
 
-func (c *tcpConn) expect() { c.owed <- struct{}{} }
+func (c *tcpConn) Expect() { c.owed <- struct{}{} }
 
-func (c *tcpConn) replyLater(render func([]byte) []byte) {
+func (c *tcpConn) Reply(_ *Client, render func([]byte) []byte) {
 	go func() {
 		defer func() { <-c.owed }()
 		c.writing.Lock()

@@ -48,6 +48,12 @@ func newUDPSocket(conn *net.UDPConn, wildcard bool) (*udpSocket, error) {
 	return s, control(raw, s.configure)
 }
 
+func (s *udpSocket) Expect() {}
+
+func (s *udpSocket) Reply(to *Client, render func([]byte) []byte) {
+	withBuffer(func(buf []byte) { s.send(render(buf), to) })
+}
+
 // stop makes serve finish what is queued, and return.
 func (s *udpSocket) stop() {
 	// Diverting fails if the address has gone, and then nothing arrives anyway.

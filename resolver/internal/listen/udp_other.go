@@ -38,7 +38,7 @@ func (s *udpSocket) serve(h Handler) {
 		if err != nil {
 			continue
 		}
-		c := Client{Addr: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), udp: s, local: s.destination(oob[:oobn])}
+		c := Client{Addr: netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), Path: s, local: s.destination(oob[:oobn])}
 		if reply := h(out, packet[:n], &c); len(reply) > 0 {
 			s.send(reply, &c)
 		}

@@ -70,7 +70,11 @@ func (p *Pool) syncLoopCheck(peer *peer) {
 		ctx, peer.stopLoopCheck = context.WithCancel(p.ctx)
 		p.use(peer.addr)
 		p.workers.Go(func() {
-			for !p.settleLoop(ctx, peer, zones) && sleep(ctx, loopRetry) {
+			for ctx.Err() == nil && !p.settleLoop(ctx, peer, zones) {
+				select {
+				case <-ctx.Done():
+				case <-time.After(loopRetry):
+				}
 			}
 			p.mu.Lock()
 			defer p.mu.Unlock()
@@ -121,14 +125,4 @@ func (p *Pool) testLoop(ctx context.Context, peer *peer, zone wire.Zone) (replie
 	defer p.mu.Unlock()
 	delete(p.loop.tests, wire.KeyName(key))
 	return replied, test.cameBack
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -13,7 +13,7 @@ const (
 	edeLen = 6
 )
 
-// OwnTTLs, as a TTL in a [Style], leaves each record's TTL as it came.
+// OwnTTLs is the TTL for a [Style] that leaves each record's TTL as it came.
 const OwnTTLs = ^uint32(0)
 
 // Style is how one reply differs from the answer that it is made from.

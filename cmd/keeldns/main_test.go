@@ -1,0 +1,67 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// writeFile replaces a file atomically, and returns its path.
+func writeFile(t *testing.T, dir, name, text string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	if err := os.WriteFile(path+".new", []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Rename(path+".new", path); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestCommandLine(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	if err := os.Mkdir("etc", 0o700); err != nil {
+		t.Fatal(err)
+	}
+	writeFile(t, dir, "etc/resolv.conf", "\ufeffnameserver 192.0.2.1\r\nnonsense\r\n")
+	writeFile(t, dir, "good", ". {\n bind 169.254.20.10\n forward . service://kube-system/kube-dns {\n  max_fails 3\n }\n}\n")
+	writeFile(t, dir, "typo", ". {\n cahce\n forward . 192.0.2.1\n}\n")
+	writeFile(t, dir, "absent", ". {\n\n forward . ./nowhere.conf\n}\n")
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+
+	for args, want := range map[string]struct {
+		code           int
+		stdout, stderr string
+	}{
+		"version":            {0, "keeldns ", ""},
+		"-h":                 {0, "-localip addresses", ""},
+		"check --help":       {0, "keeldns check [flags]", ""},
+		"check -host-root .": {0, "# /etc/resolv.conf names [192.0.2.1:53]\n.:1053 {\n    bind 127.0.0.1", "/etc/resolv.conf:2: "},
+		"check --conf=good -localip 169.254.20.10":  {0, "max_concurrent 1000", "note: good:4: "},
+		"check -conf typo":                          {1, "", `typo:2: unknown directive "cahce"; did you mean "cache"?`},
+		"-conf typo":                                {1, "", `typo:2: unknown directive "cahce"`},
+		"check -conf absent":                        {1, "", "absent:3: forward: "},
+		"-conf absent":                              {1, "", "absent:3: forward: "},
+		"-conf good":                                {1, "", "good:3: forward: "}, // there is no cluster here
+		"check -conf missing":                       {1, "", "missing: no such file"},
+		"check -conf good -localip 169.254.20.11":   {1, "", "-localip 169.254.20.11 would get no answers"},
+		"check -conf good -kubeconfig missing":      {1, "", "missing"},
+		"check -conf good -drain-taints not//valid": {1, "", "not//valid"},
+		"check -conf=":                              {2, "", "the path is empty"},
+		"check -localip 169.254.20":                 {2, "", `invalid value "169.254.20" for flag -localip`},
+		"check good":                                {2, "", `unexpected argument "good"`},
+		"check -local-ip 169.254.20.10":             {2, "", "unknown flag -local-ip; did you mean -localip?"},
+		"chek":                                      {2, "", `unknown command "chek"; did you mean check?`},
+		"version now":                               {2, "", `unexpected argument "now"`},
+	} {
+		var stdout, stderr strings.Builder
+		code := run(strings.Fields(args), &stdout, &stderr)
+		if code != want.code || !strings.Contains(stdout.String(), want.stdout) || !strings.Contains(stderr.String(), want.stderr) ||
+			code != 0 && stdout.Len() > 0 {
+			t.Errorf("keeldns %s: exit %d, want %+v\nstdout: %s\nstderr: %s", args, code, want, &stdout, &stderr)
+		}
+	}
+}

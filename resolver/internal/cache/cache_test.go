@@ -1,0 +1,166 @@
+package cache
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+func policy(capacity int) Policy {
+	class := ClassPolicy{Capacity: capacity, MaxTTL: 3600}
+	return Policy{Classes: [2]ClassPolicy{class, class}, FailureTTL: time.Second}
+}
+
+func key(name string, qtype uint16) wire.Key {
+	zone, _ := wire.ParseZone(name)
+	return wire.NewKey(zone, qtype, dns.ClassINET)
+}
+
+func name(i int) wire.Key { return key(fmt.Sprintf("n%d.test.", i), dns.TypeA) }
+
+// answer makes an answer that can be stored under any key, though not rendered.
+func answer(t *testing.T, rcode int, records ...string) *wire.Answer {
+	t.Helper()
+	packet, err := dnstest.Query{Msg: new(dns.Msg).SetQuestion("a.test.", dns.TypeA)}.Reply(rcode, records...).Pack()
+	if err != nil {
+		t.Fatal(err)
+	}
+	a, err := wire.NewAnswer(key("a.test.", dns.TypeA), packet)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return a
+}
+
+func address(t *testing.T) *wire.Answer { return answer(t, dns.RcodeSuccess, "@ 30 IN A 192.0.2.1") }
+
+func (c *Cache) has(k wire.Key) bool { return c.Lookup([]byte(k), 0).Answer != nil }
+
+func TestJunkDoesNotEvictHotNames(t *testing.T) {
+	c, a := New(policy(1000)), address(t)
+	for i := range 800 {
+		c.Store(name(i), a, false, 0)
+		c.has(name(i))
+	}
+	for i := range 50000 {
+		c.Store(name(1000+i), a, false, 0)
+	}
+	for i := range 800 {
+		if !c.has(name(i)) {
+			t.Fatalf("hot name %d was evicted", i)
+		}
+	}
+	if u := c.Usage(Success); u.Entries != 1000 || u.Evictions != 49800 {
+		t.Errorf("usage is %+v", u)
+	}
+}
+
+func TestNameThatReturnsDuringAFloodIsKept(t *testing.T) {
+	c, a := New(policy(1000)), address(t)
+	kept := 0
+	for i := range 40000 {
+		c.Store(name(1000+i), a, false, 0)
+		if i%1500 == 0 { // less often than the cache turns over
+			if c.has(name(0)) {
+				kept++
+			} else {
+				c.Store(name(0), a, false, 0)
+			}
+		}
+	}
+	if kept == 0 {
+		t.Error("it never stayed")
+	}
+}
+
+func TestBytesAreBounded(t *testing.T) {
+	c, small := New(policy(10000)), address(t)
+	huge := answer(t, dns.RcodeSuccess, "@ 30 IN A 192.0.2.1", "@ 30 IN TXT "+strings.Repeat(strings.Repeat("x", 250)+" ", 240))
+	c.Store(name(0), small, false, 0)
+	c.has(name(0))
+	for i := range 1000 {
+		c.Store(name(1+i), huge, false, 0)
+	}
+	if u := c.Usage(Success); u.Bytes > 10000*BytesPerEntry || u.Entries > 64 || u.Entries < 50 || !c.has(name(0)) {
+		t.Errorf("usage is %+v, and the hot name is held: %v", u, c.has(name(0)))
+	}
+}
+
+func TestTypesOfOneNameAreBounded(t *testing.T) {
+	c, a := New(policy(10000)), address(t)
+	c.Store(key("a.test.", dns.TypeA), a, false, 0)
+	c.has(key("a.test.", dns.TypeA))
+	for qtype := range uint16(1000) {
+		c.Store(key("a.test.", 1000+qtype), a, false, 0)
+	}
+	if u := c.Usage(Success); u.Entries != maxPerName || !c.has(key("a.test.", dns.TypeA)) {
+		t.Errorf("usage is %+v", u)
+	}
+}
+
+func TestRandomUseKeepsTableAndQueuesInStep(t *testing.T) {
+	answers := []*wire.Answer{
+		address(t), answer(t, dns.RcodeNameError, dnstest.SOA), answer(t, dns.RcodeNameError), answer(t, dns.RcodeServerFailure),
+	}
+	for seed := range uint64(50) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		p := policy(rng.IntN(30))
+		p.Stale = time.Minute
+		c := New(p)
+		for now := time.Duration(0); now < 10*time.Minute; now += 300 * time.Millisecond {
+			k := key(fmt.Sprintf("n%d.", rng.IntN(40)), uint16(rng.IntN(3)))
+			if a := answers[rng.IntN(len(answers))]; rng.IntN(2) == 0 {
+				c.Lookup([]byte(k), now)
+			} else if c.Store(k, a, false, now); a.Kind != wire.Failure {
+				if hit := c.Lookup([]byte(k), now); hit.Answer != nil && hit.Answer.Kind != a.Kind {
+					t.Fatalf("seed %d: an older answer outlived a newer", seed)
+				}
+			}
+		}
+		var want [2]Usage
+		for i := range c.buckets {
+			for e := c.buckets[i].Load(); e != nil; e = e.chain.Load() {
+				want[e.class].Entries++
+				want[e.class].Bytes += e.size()
+			}
+		}
+		for class, w := range want {
+			if u := c.Usage(Class(class)); u.Entries != w.Entries || u.Bytes != w.Bytes || u.Entries > p.Classes[class].Capacity {
+				t.Fatalf("seed %d: the queues hold %+v and the table %+v", seed, u, w)
+			}
+		}
+	}
+}
+
+func TestReadersNeverMissANameBeingReplaced(t *testing.T) {
+	c, a := New(policy(100)), address(t)
+	keys := []wire.Key{key("a.test.", 1), key("a.test.", 2), key("a.test.", 3)}
+	for _, k := range keys {
+		c.Store(k, a, false, 0)
+	}
+	var all sync.WaitGroup
+	for _, k := range keys {
+		all.Go(func() {
+			for range 20000 {
+				c.Store(k, a, false, 0)
+			}
+		})
+		all.Go(func() {
+			for range 20000 {
+				if !c.has(k) {
+					t.Error("missed")
+					return
+				}
+			}
+		})
+	}
+	all.Wait()
+}

@@ -1,0 +1,102 @@
+package listen
+
+import (
+	"net"
+	"net/netip"
+	"testing"
+)
+
+func TestWildcardRepliesFromTheAddressThatWasAsked(t *testing.T) {
+	port := freePort(t)
+	bind(t, at("::", port), Options{}).Serve(echo)
+
+	// A host without IPv6 gets an IPv4 wildcard.
+	conn, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(at("0.0.0.0", freePort(t))))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, err := newUDPSocket(conn, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	go s.serve(echo)
+
+	for _, port := range []uint16{port, conn.LocalAddr().(*net.UDPAddr).AddrPort().Port()} {
+		p := dial(t, "udp", "", at("127.0.0.77", port)) // connected, so deaf to any other source
+		p.echoes("now")
+		p.echoes("Later")
+	}
+}
+
+func TestStoppedSocketStillRepliesAndGivesWayToItsNeighbour(t *testing.T) {
+	for _, ip := range []string{"::", "127.0.0.1", "::1"} {
+		port := freePort(t)
+		to := at(map[string]string{"::": "127.0.0.77", "127.0.0.1": "127.0.0.1", "::1": "::1"}[ip], port)
+		old, held := bind(t, at(ip, port), Options{}), make(chan Client, 100)
+		var waiting []peer
+		for range 100 {
+			p := dial(t, "udp", "", to)
+			p.send("queued")
+			waiting = append(waiting, p)
+		}
+		old.Serve(func(_, _ []byte, c *Client) []byte {
+			held <- *c
+			return nil
+		})
+		bind(t, at(ip, port), Options{Share: true}).Serve(echo)
+		old.Stop()
+
+		for range 20 {
+			dial(t, "udp", "", to).echoes("new")
+		}
+		if len(held) != len(waiting) {
+			t.Fatalf("%s: %d of %d queued packets were read", ip, len(held), len(waiting))
+		}
+		for range waiting {
+			c := <-held
+			c.Path.Reply(&c, func(out []byte) []byte { return append(out, "late"...) })
+		}
+		for _, p := range waiting {
+			p.want("late")
+		}
+	}
+}
+
+func TestHoarderEvictsOnlyItsOwnConnections(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	bind(t, addr, Options{Conns: NewConns(10, func() {})}).Serve(echo)
+	modest := dial(t, "tcp", "127.0.0.2", addr)
+	modest.echoes("before")
+	for range 50 {
+		dial(t, "tcp", "127.0.0.3", addr).echoes("hoard")
+	}
+	modest.echoes("after")
+}
+
+func TestFreeBindTakesAnAbsentAddress(t *testing.T) {
+	for _, ip := range []string{"192.0.2.53", "2001:db8::53"} {
+		addr := netip.AddrPortFrom(netip.MustParseAddr(ip), freePort(t))
+		if l, err := Bind(addr, Options{Conns: NewConns(1, nil)}); err == nil {
+			l.Close()
+			t.Errorf("%v was bound without FreeBind", addr)
+		}
+		bind(t, addr, Options{FreeBind: true})
+	}
+}
+
+func TestServingAllocatesNothing(t *testing.T) {
+	port := freePort(t)
+	bind(t, at("::", port), Options{}).Serve(echo)
+	conn, packet := dial(t, "udp", "", at("127.0.0.1", port)).Conn, []byte("packet")
+	if n := testing.AllocsPerRun(2000, func() {
+		if _, err := conn.Write(packet); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := conn.Read(packet); err != nil {
+			t.Fatal(err)
+		}
+	}); n != 0 {
+		t.Errorf("%v allocations for each packet", n)
+	}
+}

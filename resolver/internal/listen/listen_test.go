@@ -1,0 +1,171 @@
+package listen
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+)
+
+// patience only ends a test that has already failed.
+const patience = 20 * time.Second
+
+// echo returns a packet at once, unless it starts with 'L': then it does so later.
+func echo(out, packet []byte, c *Client) []byte {
+	if packet[0] != 'L' {
+		return append(out, packet...)
+	}
+	client, text := *c, string(packet)
+	client.Path.Expect()
+	go client.Path.Reply(&client, func(out []byte) []byte { return append(out, text...) })
+	return nil
+}
+
+func freePort(t *testing.T) uint16 {
+	t.Helper()
+	addr, err := dnstest.FreeAddr("127.0.0.1")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return addr.Port()
+}
+
+func at(ip string, port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(netip.MustParseAddr(ip), port)
+}
+
+func bind(t *testing.T, addr netip.AddrPort, o Options) *Listener {
+	t.Helper()
+	if o.Conns == nil {
+		o.Conns = NewConns(100, func() {})
+	}
+	l, err := Bind(addr, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(l.Close)
+	return l
+}
+
+// peer is a client that frames its messages over TCP.
+type peer struct {
+	net.Conn
+	t   *testing.T
+	tcp bool
+}
+
+func dial(t *testing.T, network, from string, to netip.AddrPort) peer {
+	t.Helper()
+	var dialer net.Dialer
+	if from != "" {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(at(from, 0))
+	}
+	conn, err := dialer.Dial(network, to.String())
+	if err == nil {
+		t.Cleanup(func() { conn.Close() })
+		err = conn.SetDeadline(time.Now().Add(patience))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return peer{conn, t, network == "tcp"}
+}
+
+func (p peer) send(text string) {
+	p.t.Helper()
+	if p.tcp {
+		text = string(binary.BigEndian.AppendUint16(nil, uint16(len(text)))) + text
+	}
+	if _, err := io.WriteString(p, text); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func (p peer) want(text string) {
+	p.t.Helper()
+	buf := make([]byte, len(text))
+	if p.tcp {
+		buf = append(buf, 0, 0)
+	}
+	if _, err := io.ReadFull(p, buf); err != nil || string(buf[len(buf)-len(text):]) != text {
+		p.t.Fatalf("from %v got %q and %v, want %q", p.RemoteAddr(), buf, err, text)
+	}
+}
+
+func (p peer) echoes(text string) {
+	p.t.Helper()
+	p.send(text)
+	p.want(text)
+}
+
+func TestWildcardServesBothFamilies(t *testing.T) {
+	port := freePort(t)
+	bind(t, at("::", port), Options{}).Serve(echo)
+	for _, ip := range []string{"127.0.0.1", "::1"} {
+		for _, network := range []string{"udp", "tcp"} {
+			p := dial(t, network, "", at(ip, port))
+			p.echoes("now")
+			p.echoes("Later")
+		}
+	}
+}
+
+func TestBacklogIsAnsweredInBatchesToTheRightClients(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	l := bind(t, addr, Options{})
+	var peers []peer
+	for range 150 {
+		p := dial(t, "udp", "", addr)
+		p.send(p.LocalAddr().String())
+		peers = append(peers, p)
+	}
+	l.Serve(echo)
+	for _, p := range peers {
+		p.want(p.LocalAddr().String())
+	}
+}
+
+func TestAtTheBoundTheIdlestConnectionGoes(t *testing.T) {
+	var evicted atomic.Int32
+	conns := NewConns(3, func() { evicted.Add(1) })
+	addr := at("127.0.0.1", freePort(t))
+	bind(t, addr, Options{Conns: conns}).Serve(echo)
+	busy, idle := dial(t, "tcp", "", addr), dial(t, "tcp", "", addr)
+	idle.echoes("once")
+	for range 10 {
+		busy.echoes("again")
+		dial(t, "tcp", "", addr).echoes("new")
+	}
+	if _, err := idle.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("the idle connection is open: %v", err)
+	}
+	if conns.Len() != 3 || evicted.Load() != 9 {
+		t.Errorf("%d are open, and %d were evicted", conns.Len(), evicted.Load())
+	}
+}
+
+func TestClientThatNeverReadsIsCutOffAndHoldsUpNobody(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	bind(t, addr, Options{}).Serve(func(out, packet []byte, _ *Client) []byte {
+		return append(append(out, make([]byte, 60000*int(packet[0]&1))...), packet...)
+	})
+	deaf := dial(t, "tcp", "", addr)
+	for range 2000 {
+		deaf.send("a")
+	}
+	dial(t, "tcp", "", addr).echoes("b")
+	var err error
+	for ; err == nil; time.Sleep(50 * time.Millisecond) {
+		_, err = deaf.Write([]byte{0, 1, 'a'})
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Error("it was never cut off")
+	}
+}

@@ -1,0 +1,204 @@
+package race_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/race"
+	"github.com/keeldns/keeldns/resolver/internal/simnet"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+const failed = dns.RcodeServerFailure
+
+func TestNoUpstreamIsSERVFAILAtOnce(t *testing.T) {
+	play(t, replicas, nil, func(s *stage) { s.want("a.test.", failed, 0) })
+}
+
+func TestEveryoneSilent(t *testing.T) {
+	play(t, replicas, servers(healthy, healthy), func(s *stage) {
+		s.settle()
+		s.net[0].Set(silent)
+		s.net[1].Set(silent)
+		if o := s.want("a.test.", failed, 4500*ms); o.took < 4*time.Second || o.stalledAt < 0 || o.stalledAt > 60*ms {
+			s.Errorf("stalled after %v, and gave up after %v", o.stalledAt, o.took)
+		}
+		if o := s.ask("b.test."); o.stalledAt != 0 {
+			s.Errorf("with everyone down, stalled after %v", o.stalledAt)
+		}
+		// Being down is no reason not to ask.
+		s.net[1].Set(probes(silent, healthy))
+		s.want("c.test.", ok, 11*ms)
+	})
+}
+
+func TestPendingQueryIsRescuedByAServerThatReturns(t *testing.T) {
+	play(t, replicas, servers(silent), func(s *stage) {
+		time.AfterFunc(2500*ms, func() { s.net[0].Set(healthy) })
+		s.want("a.test.", ok, 3501*ms)
+	})
+}
+
+func TestSlowNameStallsAfterPatience(t *testing.T) {
+	play(t, replicas, servers(probes(healthy, dnstest.After(2*time.Second, healthy))), func(s *stage) {
+		if o := s.want("a.test.", ok, 2001*ms); o.stalledAt != race.Patience {
+			s.Errorf("stalled after %v", o.stalledAt)
+		}
+	})
+}
+
+func TestHedgesDoubleAndUseNewSockets(t *testing.T) {
+	play(t, replicas, servers(probes(healthy, silent)), func(s *stage) {
+		s.settle()
+		start := time.Now()
+		s.ask("a.test.")
+		queries, _ := s.net[0].Take()
+		var got []time.Duration
+		for i, q := range queries {
+			if got = append(got, q.At.Sub(start)/ms); q.Fresh != (i > 0) {
+				s.Errorf("attempt %d asks for a new socket: %v", i, q.Fresh)
+			}
+		}
+		if want := []time.Duration{0, 10, 30, 70, 150, 310, 500, 1140, 2000}; !slices.Equal(got, want) {
+			s.Errorf("sent at %d ms, want %d", got, want)
+		}
+	})
+}
+
+func TestRetransmissionsAreOutsideTheBudget(t *testing.T) {
+	play(t, replicas, servers(probes(healthy, silent)), func(s *stage) {
+		s.settle()
+		s.stream(1000, 1000, failed, health.Deadline)
+		// Each query is sent three times; the budget adds a fifth, and the burst.
+		if n := s.net[0].Asked(); n < 3200 || n > 3250 {
+			s.Errorf("1000 queries were sent %d times", n)
+		}
+	})
+}
+
+func TestFailureOfAllIsPassedOnAtOnce(t *testing.T) {
+	refused := dnstest.Rcode(dns.RcodeRefused)
+	for _, isOrdered := range []bool{replicas, ordered} {
+		play(t, isOrdered, servers(refused, nil, refused), func(s *stage) {
+			s.want("a.test.", dns.RcodeRefused, ms)
+			if a, b, c := s.net[0].Asked(), s.net[1].Asked(), s.net[2].Asked(); a != 1 || b != 1 || c != 1 {
+				s.Errorf("asked %d, %d and %d times, want once each", a, b, c)
+			}
+		})
+		play(t, isOrdered, servers(servfail, silent), func(s *stage) {
+			s.want("a.test.", failed, 100*ms)
+			s.want("b.test.", failed, 26*ms)
+		})
+	}
+}
+
+func TestFailureNeverBeatsASlowAnswer(t *testing.T) {
+	play(t, replicas, servers(servfail, probes(healthy, dnstest.After(3*time.Second, healthy))), func(s *stage) {
+		s.stream(4, 1, ok, 3001*ms)
+	})
+}
+
+func TestSoleUpstreamIsRetriedAfterANetworkError(t *testing.T) {
+	play(t, replicas, servers(nil), func(s *stage) {
+		if o := s.want("a.test.", failed, ms); !strings.Contains(o.Err.Error(), "refused") || s.net[0].Asked() != 3 {
+			s.Errorf("want three tries and the cause, got %v", o.Err)
+		}
+		time.AfterFunc(simnet.RTT/2, func() { s.net[0].Set(healthy) })
+		s.want("b.test.", ok, ms)
+	})
+}
+
+func truncating(overTCP dnstest.Script) dnstest.Script {
+	return func(q dnstest.Query) *dns.Msg {
+		if q.TCP {
+			return overTCP(q)
+		}
+		m := healthy(q)
+		m.Truncated = true
+		return m
+	}
+}
+
+func TestTruncationMovesToTCP(t *testing.T) {
+	play(t, replicas, servers(truncating(healthy)), func(s *stage) {
+		if o := s.want("a.test.", ok, ms); o.Answer.Kind != wire.Success {
+			s.Errorf("got kind %d", o.Answer.Kind)
+		}
+		// With no way to the whole answer, part of it is better than nothing.
+		s.net[0].Set(truncating(servfail))
+		if o := s.want("b.test.", ok, ms); o.Answer.Kind != wire.Partial || o.Err == nil {
+			s.Errorf("got kind %d and error %v", o.Answer.Kind, o.Err)
+		}
+	})
+}
+
+func TestFORMERRIsRetriedWithoutEDNS(t *testing.T) {
+	formerr := dnstest.Rcode(dns.RcodeFormatError)
+	play(t, replicas, servers(func(q dnstest.Query) *dns.Msg {
+		if q.IsEdns0() != nil {
+			return formerr(q)
+		}
+		return healthy(q)
+	}), func(s *stage) {
+		s.want("a.test.", ok, ms)
+		s.net[0].Set(formerr)
+		s.want("b.test.", failed, ms)
+	})
+}
+
+func TestMalformedReplyIsCountedAndNeverWins(t *testing.T) {
+	play(t, ordered, servers(func(q dnstest.Query) *dns.Msg {
+		m := q.Reply(ok)
+		m.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: q.Name(), Rrtype: dns.TypeA, Class: dns.ClassINET}}} // no address
+		return m
+	}, nxdomain), func(s *stage) {
+		s.want("a.test.", denied, ms)
+		if n := s.sum("keeldns_upstream_bad_replies_total", "reason=malformed"); n != 2 {
+			s.Errorf("counted %v, want one for UDP and one for TCP", n)
+		}
+	})
+}
+
+func TestCloseEndsARace(t *testing.T) {
+	play(t, replicas, servers(silent), func(s *stage) {
+		time.AfterFunc(time.Second, s.Close)
+		s.want("a.test.", failed, time.Second)
+		s.want("b.test.", failed, 0)
+		time.Sleep(time.Second)
+	})
+}
+
+func TestLoopDropsTheUpstreamUntilItEnds(t *testing.T) {
+	play(t, ordered, servers(healthy, nxdomain), func(s *stage) {
+		sendsBack := func(q dnstest.Query) *dns.Msg {
+			s.CameBack(key(q.Name(), q.Question[0].Qtype))
+			return servfail(q)
+		}
+		corp, _ := wire.ParseZone("corp.test.")
+		s.net[0].Set(sendsBack)
+		s.CheckLoops([]wire.Zone{wire.Root, corp})
+		s.settle()
+		s.wantStates(health.Looping, health.Up)
+		if o := s.want("a.test.", denied, ms); o.Backup || s.net[0].Asked() != 0 {
+			s.Error("the looping upstream still counts")
+		}
+
+		// Looping for one zone only, it is still needed for the other.
+		s.net[0].Set(when("corp", sendsBack, healthy))
+		time.Sleep(10 * time.Second)
+		s.want("b.test.", ok, ms)
+		if logs := s.logs.take(); !strings.Contains(logs, "zones=corp.test.") {
+			s.Errorf("the zone that loops is not named:\n%s", logs)
+		}
+		s.messages()
+		if time.Sleep(time.Hour); s.messages() != 0 {
+			s.Error("the tests go on after they have passed")
+		}
+	})
+}
