@@ -62,20 +62,16 @@ func (s *Set) fitter(a, b *server) int {
 }
 
 // pick chooses the server for a further attempt: within the best class, each in
-// turn, and a Slow one only when the others have failed.
+// turn. A Slow one sits out the first two rounds, unless the query is getting old.
 func (r *Race) pick() *server {
-	slow := func(s *server) int {
-		if s.State == Slow {
-			return 1
+	turn := func(s *server) int {
+		if s.State == Slow && r.retransmits == 0 {
+			return 2*r.asked(s) + 3
 		}
-		return 0
+		return 2 * r.asked(s)
 	}
 	return r.choose(func(a, b *server) int {
-		return cmp.Or(
-			cmp.Compare(a.class(), b.class()),
-			cmp.Compare(slow(a), slow(b)),
-			cmp.Compare(r.asked(a), r.asked(b)),
-			r.set.fitter(a, b))
+		return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(turn(a), turn(b)), r.set.fitter(a, b))
 	})
 }
 

@@ -114,7 +114,7 @@ func (r *Race) Record(attempt int, outcome Outcome, now time.Time) {
 			timely = true
 			srv.setRTT(rtt)
 		}
-		r.set.learn(srv, r.question, timely)
+		r.probe = r.set.learn(srv, r.question, timely) || r.probe
 		if r.best < 0 || r.set.ordered && r.position(srv) < r.position(r.attempts[r.best].srv) {
 			r.best = attempt
 		}
@@ -155,6 +155,7 @@ func (r *Race) decide(now time.Time) Step {
 	}
 	if len(r.attempts) == 0 {
 		if srv := r.set.first(); srv != nil {
+			r.probe = r.set.offer(r.question, srv)
 			return r.send(First, srv, now)
 		}
 		return Step{Action: GiveUp}
@@ -194,7 +195,7 @@ func (r *Race) hedge(next *server, now time.Time) *server {
 			if r.retransmits == len(retransmissions) {
 				return r.lastResort(next)
 			}
-			return next
+			return r.pick()
 		}
 	}
 	if now.Before(r.hedgeAt) {
@@ -213,7 +214,12 @@ func (r *Race) send(action Action, srv *server, now time.Time) Step {
 	r.hedgeGap = srv.delay() << r.asked(srv)
 	r.hedgeAt = now.Add(r.hedgeGap)
 	r.moveOn = false
-	r.attempts = append(r.attempts, attempt{srv: srv, epoch: srv.epoch, sent: now, lateAt: now.Add(srv.delay())})
+	patience := srv.delay()
+	if r.set.ordered && srv.State == Suspect && srv.misses >= missesForDown {
+		// Being late is all that it lacks to be down, and it may only be ignoring probes.
+		patience = max(patience, missesForDown*minOrderedWait)
+	}
+	r.attempts = append(r.attempts, attempt{srv: srv, epoch: srv.epoch, sent: now, lateAt: now.Add(patience)})
 	return Step{Action: action, Attempt: len(r.attempts) - 1, To: srv.Addr}
 }
 

@@ -83,17 +83,22 @@ type server struct {
 	score, credit float64
 
 	misses int
-	// unsure asks for a probe although nothing is owed.
-	unsure    bool
+	// unsure is how many probes to send although nothing is owed.
+	unsure    int
 	probeSent time.Time
 	probeDue  time.Time // when the latest probe counts as missed; zero once settled
 	probeGap  time.Duration
+	lastKind  probeKind
+	kinds     [2]probeHistory
+	// peak is the longest that a probe has lately taken, of the quicker kind.
+	peak time.Duration
+
 	// known is a question that it should answer quickly, for the server that
 	// ignores the standard probe. It is borrowed if another server answered it.
-	known           string
-	borrowed        bool
-	answersStandard bool
-	probedKnown     bool
+	known    string
+	borrowed bool
+	// trial is a client's question that it is not being asked, since it is down.
+	trial string
 }
 
 // delay is how long a query may go unanswered before it is late.

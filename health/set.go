@@ -45,7 +45,7 @@ func (s *Set) Update(upstreams []Upstream, ordered bool) {
 		u.Tier = min(u.Tier, Lapsed)
 		srv := find(old, u.Addr)
 		if srv == nil {
-			srv = &server{Status: Status{Upstream: u, State: Removed}, score: 1, unsure: true}
+			srv = &server{Status: Status{Upstream: u, State: Removed}, score: 1, unsure: 1}
 			s.setState(srv, Up)
 		}
 		was := srv.Status
@@ -66,7 +66,7 @@ func (s *Set) Update(upstreams []Upstream, ordered bool) {
 // SetLooping stops or resumes all use of an upstream.
 func (s *Set) SetLooping(addr netip.AddrPort, looping bool) {
 	if srv := find(s.servers, addr); srv != nil && srv.looping != looping {
-		srv.looping, srv.unsure = looping, true
+		srv.looping, srv.unsure = looping, 1
 		srv.alive()
 		s.judge()
 	}
@@ -116,16 +116,18 @@ func (s *Set) setState(srv *server, state State) {
 	srv.State = state
 	if srv.answering() != wasAnswering {
 		srv.epoch++
+		srv.borrowed = true // its own question may be what it cannot answer
 	}
 	s.changed(was, srv.Status)
 }
 
 // wait is how long a reply may take and still show that srv is alive.
 func (s *Set) wait(srv *server) time.Duration {
+	wait := min(max(srv.delay(), srv.peak), maxDelay)
 	if s.ordered {
-		return max(srv.delay(), minOrderedWait)
+		return max(wait, minOrderedWait)
 	}
-	return srv.delay()
+	return wait
 }
 
 // spend takes one hedge from the budget. A query's first hedge rescues a lost

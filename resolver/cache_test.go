@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"cmp"
+	"fmt"
 	"testing"
 	"time"
 
@@ -162,6 +163,7 @@ func TestDeniedNameDoesNotComeBackStale(t *testing.T) {
 		"denied":                  {nxdomain, dns.TypeA, "NXDOMAIN 5 stale"},
 		"denied without an SOA":   {records(dns.RcodeNameError), dns.TypeA, "SERVFAIL"},
 		"denied for another type": {nxdomain, dns.TypeAAAA, "SERVFAIL"},
+		"denied behind a CNAME":   {records(dns.RcodeNameError, "@ 5 IN CNAME b.test.", dnstest.SOA), dns.TypeAAAA, "SERVFAIL"},
 		"another type is missing": {records(0, dnstest.SOA), dns.TypeAAAA, "192.0.2.1 5 stale"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -176,6 +178,31 @@ func TestDeniedNameDoesNotComeBackStale(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDenialOfANameThatNowExistsDoesNotComeBackStale(t *testing.T) {
+	play(t, verifyStale, servers(nxdomain), func(s *stage) {
+		s.wantType("a.test.", dns.TypeAAAA, "NXDOMAIN 30", ms)
+		time.Sleep(time.Minute)
+		s.net[0].Set(one)
+		s.want("a.test.", "192.0.2.1 30", ms)
+		s.net[0].Set(servfail)
+		s.wantType("a.test.", dns.TypeAAAA, "SERVFAIL", ms)
+	})
+}
+
+func TestRefreshesLeaveRoomForThoseWhoWait(t *testing.T) {
+	play(t, func(b *Block) { b.Cache.Stale, b.Forwards[0].MaxConcurrent = time.Hour, 10 }, servers(one), func(s *stage) {
+		for _, within := range []time.Duration{ms, 0} {
+			time.Sleep(time.Minute)
+			for i := range 20 {
+				if r := s.send(question(fmt.Sprintf("n%d.test.", i), dns.TypeA), client(1))(); r.took > within {
+					s.Fatalf("waited %v", r.took)
+				}
+			}
+		}
+		s.want("new.test.", "192.0.2.1 30", ms)
+	})
 }
 
 func TestStaleImmediate(t *testing.T) {

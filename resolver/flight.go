@@ -89,7 +89,7 @@ func (req *request) refresh() {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.flights[key] == nil && len(f.flights) < f.limit {
+	if f.flights[key] == nil && 2*len(f.flights) < f.limit { // the rest is for those who wait
 		req.counts.prefetches.Add(1)
 		f.launch(req, key)
 	}

@@ -54,8 +54,8 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	if backup && old != nil && !old.backup && old.answer.Kind != wire.Failure && now < old.expires {
 		return ttl // a prefetch must not trade the first server's answer for a backup's
 	}
-	if a.NoSuchName && !backup {
-		c.denyStale(e)
+	if !backup {
+		c.disprove(e)
 	}
 	if e.ttl == 0 {
 		// It cannot be kept, but it still shows that the old answer is wrong.
@@ -84,11 +84,12 @@ func (e *entry) sameName(other *entry) bool {
 	return e.hash == other.hash && wire.KeyName(e.key) == wire.KeyName(other.key)
 }
 
-// denyStale stops the other types of a denied name from being served stale. They
-// live out their TTL, since some servers deny a name when only a type is missing.
-func (c *Cache) denyStale(denial *entry) {
-	for e := c.bucket(denial.hash).Load(); e != nil; e = e.chain.Load() {
-		if e.sameName(denial) && !e.answer.NoSuchName {
+// disprove stops the other types of a name from being served stale, if they differ
+// from latest on whether it exists. They live out their TTL, since some servers
+// deny a name when only a type is missing.
+func (c *Cache) disprove(latest *entry) {
+	for e := c.bucket(latest.hash).Load(); e != nil; e = e.chain.Load() {
+		if e.sameName(latest) && e.answer.Rcode() != latest.answer.Rcode() {
 			e.staleUntil.Store(0)
 		}
 	}

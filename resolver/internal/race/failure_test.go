@@ -202,3 +202,12 @@ func TestLoopDropsTheUpstreamUntilItEnds(t *testing.T) {
 		}
 	})
 }
+
+func TestServerThatDoesNotRecurseNeverWins(t *testing.T) {
+	lame := func(q dnstest.Query) *dns.Msg { return new(dns.Msg).SetReply(q.Msg) }
+	play(t, ordered, servers(lame, nxdomain), func(s *stage) {
+		s.want("a.test.", denied, ms)
+		s.net[1].Set(lame)
+		s.want("b.test.", failed, ms)
+	})
+}

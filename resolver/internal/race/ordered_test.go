@@ -1,6 +1,8 @@
 package race_test
 
 import (
+	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 
@@ -110,9 +112,9 @@ func TestOrderedFailoverAmidSlowNames(t *testing.T) {
 
 func TestOrderedSilentFromTheStart(t *testing.T) {
 	for _, idle := range []time.Duration{0, time.Minute} {
-		play(t, ordered, servers(silent, silent, silent, nxdomain), func(s *stage) {
+		play(t, ordered, servers(silent, silent, nxdomain), func(s *stage) {
 			time.Sleep(idle)
-			s.want("a.test.", denied, 101*ms)
+			s.want("a.test.", denied, 86*ms)
 			s.want("b.test.", denied, ms)
 		})
 	}
@@ -140,5 +142,79 @@ func TestProbesShowNoPrivateNameToABackup(t *testing.T) {
 				s.Errorf("the backup was probed with %s", probe.Name())
 			}
 		}
+	})
+}
+
+func TestBackupNeverOverrulesAJitteryServer(t *testing.T) {
+	for _, most := range []time.Duration{50 * ms, 100 * ms, 200 * ms} {
+		for _, rate := range []int{2, 20, 500} {
+			var mu sync.Mutex
+			rng := rand.New(rand.NewPCG(1, 2))
+			jitter := func(q dnstest.Query) *dns.Msg {
+				mu.Lock()
+				delay := most/10 + time.Duration(rng.Int64N(int64(most-most/10)))
+				mu.Unlock()
+				return dnstest.After(delay, healthy)(q)
+			}
+			play(t, ordered, servers(jitter, nxdomain), func(s *stage) {
+				s.settle()
+				s.stream(500, rate, ok, most+ms)
+			})
+		}
+	}
+}
+
+func TestServerThatHasLostItsUplinkKeepsItsOwnZone(t *testing.T) {
+	play(t, ordered, servers(healthy, dnstest.After(2*ms, nxdomain)), func(s *stage) {
+		s.settle()
+		s.want("a.outside.test.", ok, ms)
+		s.net[0].Set(when("corp", healthy, silent))
+		s.want("b.outside.test.", denied, 100*ms)
+		time.Sleep(time.Minute + 500*ms)
+		s.want("a.corp.test.", ok, ms)
+		s.ask("c.outside.test.")
+		s.wantStates(health.Up, health.Up)
+	})
+}
+
+func TestFirstQueryWaitsForAServerThatIgnoresProbes(t *testing.T) {
+	play(t, ordered, servers(probes(silent, dnstest.After(50*ms, healthy)), nxdomain), func(s *stage) {
+		s.settle()
+		s.want("a.test.", ok, 51*ms)
+	})
+}
+
+func TestFailoverStaysQuickAfterAPauseOrASlowProbe(t *testing.T) {
+	for _, slowly := range []func() dnstest.Script{
+		func() dnstest.Script { return probes(dnstest.After(400*ms, healthy), healthy) },
+		func() dnstest.Script {
+			start := time.Now()
+			return func(q dnstest.Query) *dns.Msg { // what queued up for 2 s is answered in order
+				return dnstest.After(time.Until(start.Add(2*time.Second+time.Since(start)/1000)), healthy)(q)
+			}
+		},
+	} {
+		play(t, ordered, servers(healthy, nxdomain), func(s *stage) {
+			s.net[0].Set(slowly())
+			time.Sleep(time.Second)
+			s.ask("a.test.")
+			time.Sleep(time.Minute)
+			s.net[0].Set(silent)
+			s.want("b.test.", denied, 100*ms)
+		})
+	}
+}
+
+func TestBackupDoesNotOverruleAServerWithoutTCP(t *testing.T) {
+	play(t, ordered, servers(healthy, nxdomain), func(s *stage) {
+		s.net[0].RefuseTCP.Store(true)
+		if result := s.Ask(key("tcp.test.", dns.TypeA), true, nil); result.Answer.Rcode() != ok {
+			s.Errorf("a TCP client got %d", result.Answer.Rcode())
+		}
+		s.net[0].Set(truncating(healthy))
+		s.want("long.test.", ok, ms)
+		s.net[0].Set(probes(healthy, dnstest.After(200*ms, healthy)))
+		s.net[1].Set(truncating(nxdomain))
+		s.want("slow.test.", ok, 201*ms)
 	})
 }

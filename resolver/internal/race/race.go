@@ -34,13 +34,15 @@ type Result struct {
 }
 
 type attempt struct {
-	peer   *peer
-	sent   time.Time
-	tcp    bool
-	edns   bool
-	fresh  bool
-	cancel func()
-	answer *wire.Answer
+	peer *peer
+	sent time.Time
+	tcp  bool
+	// switched is set once it has changed protocol, which it may do once.
+	switched bool
+	edns     bool
+	fresh    bool
+	cancel   func()
+	answer   *wire.Answer
 }
 
 type arrival struct {
@@ -68,7 +70,7 @@ type race struct {
 // stalled, at most once, when all of them are silent or failing or when
 // [Patience] has run out, and goes on trying.
 func (p *Pool) Ask(key wire.Key, tcp bool, stalled func()) Result {
-	r := &race{Pool: p, key: key, tcp: tcp || p.ForceTCP, arrived: make(chan struct{}, 1)}
+	r := &race{Pool: p, key: key, tcp: tcp, arrived: make(chan struct{}, 1)}
 	start := time.Now()
 	if !r.begin(start) {
 		return r.giveUp()
@@ -84,7 +86,7 @@ func (p *Pool) Ask(key wire.Key, tcp bool, stalled func()) Result {
 		step, changed := r.next(now)
 		switch step.Action {
 		case health.Accept:
-			return Result{Answer: r.attempts[step.Attempt].answer, Backup: step.Backup}
+			return r.accept(r.attempts[step.Attempt].answer, step.Backup)
 		case health.GiveUp:
 			return r.giveUp()
 		case health.First, health.Hedge, health.Failover:
@@ -134,8 +136,9 @@ func (r *race) next(now time.Time) (step health.Step, changed <-chan struct{}) {
 	}
 	if step.Action == health.First || step.Action == health.Hedge || step.Action == health.Failover {
 		peer := r.use(step.To)
+		// A server that is late over TCP may take only UDP.
 		again := slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == peer })
-		r.attempts = append(r.attempts, attempt{peer: peer, tcp: r.tcp, edns: true, fresh: again})
+		r.attempts = append(r.attempts, attempt{peer: peer, tcp: r.ForceTCP || r.tcp && !again, edns: true, fresh: again})
 	}
 	return step, r.changed
 }
@@ -166,14 +169,20 @@ func (r *race) collect() {
 	for _, in := range arrivals {
 		a := &r.attempts[in.attempt]
 		a.cancel()
-		outcome := r.judge(a, in)
-		r.mu.Lock()
-		r.plan.Record(in.attempt, outcome, in.at)
-		r.mu.Unlock()
-		if outcome == health.Continuing {
-			a.peer.retries.Inc()
-			r.send(in.attempt)
+		if in.err != nil && a.tcp && !a.switched && !r.ForceTCP {
+			// The server may take only UDP, and the plan has learnt nothing yet.
+			a.tcp, a.switched = false, true
+		} else {
+			outcome := r.judge(a, in)
+			r.mu.Lock()
+			r.plan.Record(in.attempt, outcome, in.at)
+			r.mu.Unlock()
+			if outcome != health.Continuing {
+				continue
+			}
 		}
+		a.peer.retries.Inc()
+		r.send(in.attempt)
 	}
 }
 
@@ -194,23 +203,29 @@ func (r *race) judge(a *attempt, in arrival) health.Outcome {
 	switch {
 	case truncated:
 		r.noteFailure(answer, fmt.Errorf("%v sent a truncated reply", a.peer.addr))
-		r.tcp = true // the other upstreams would truncate it too
 	case err != nil:
 		// Over UDP this may be a long reply that was cut without TC being set.
 		a.peer.malformed.Inc()
 		r.noteFailure(nil, fmt.Errorf("%v sent a malformed reply: %w", a.peer.addr, err))
 	case answer.Kind == wire.Failure:
-		r.noteFailure(answer, fmt.Errorf("%v answered %s", a.peer.addr, wire.RcodeName(wire.Rcode(in.reply))))
+		r.noteFailure(answer, fmt.Errorf("%v answered %s", a.peer.addr, failureName(wire.Rcode(in.reply))))
 		return health.Failed
 	default:
 		a.answer = answer
 		return health.Answered
 	}
-	if a.tcp {
+	if a.tcp || a.switched {
 		return health.Failed
 	}
-	a.tcp = true
+	a.tcp, a.switched = true, true
 	return health.Continuing
+}
+
+func failureName(rcode int) string {
+	if rcode == dns.RcodeSuccess {
+		return "without recursing, or with an extended error code"
+	}
+	return wire.RcodeName(rcode)
 }
 
 // noteFailure keeps the latest cause, and the best reply to pass on: part of an
@@ -220,6 +235,14 @@ func (r *race) noteFailure(answer *wire.Answer, err error) {
 	if held := r.failure.Answer; answer != nil && (held == nil || held.Kind != wire.Partial) {
 		r.failure.Answer = answer
 	}
+}
+
+func (r *race) accept(answer *wire.Answer, backup bool) Result {
+	// Even part of an answer shows that a backup's denial is wrong.
+	if part := r.failure.Answer; backup && answer.Kind != wire.Success && part != nil && part.Kind == wire.Partial && part.Rcode() == dns.RcodeSuccess {
+		return r.failure
+	}
+	return Result{Answer: answer, Backup: backup}
 }
 
 func (r *race) giveUp() Result {

@@ -242,3 +242,12 @@ func TestEachChangeIsLoggedOnceWithItsReason(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowReplicaRescuesWhatTheNearOneLoses(t *testing.T) {
+	play(t, replicas, servers(when("fifth", silent, healthy), dnstest.After(15*ms, healthy)), func(s *stage) {
+		s.settle()
+		s.wantStates(health.Up, health.Slow)
+		s.want("fifth.test.", ok, 46*ms)
+		s.stream(1000, 100, ok, 516*ms)
+	})
+}

@@ -27,7 +27,8 @@ type Net []*Server
 
 // Server is one upstream.
 type Server struct {
-	Addr netip.AddrPort
+	Addr      netip.AddrPort
+	RefuseTCP atomic.Bool
 
 	mu       sync.Mutex
 	script   dnstest.Script
@@ -108,7 +109,7 @@ func (s *Server) Send(req exchange.Request) (cancel func()) {
 
 	var cancelled atomic.Bool
 	time.AfterFunc(RTT, func() {
-		if script == nil {
+		if script == nil || req.TCP && s.RefuseTCP.Load() {
 			req.Done(nil, syscall.ECONNREFUSED)
 		} else if reply := script(q); reply != nil && !cancelled.Load() {
 			req.Done(reply.Pack())

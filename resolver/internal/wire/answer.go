@@ -20,10 +20,9 @@ const (
 	Success Kind = iota
 	// Denial is NXDOMAIN or NODATA with an SOA, which says how long it holds.
 	Denial
-	// Uncacheable is a good reply that states no lifetime: a denial without an
-	// SOA, or a referral.
+	// Uncacheable is a good reply that states no lifetime: a denial without an SOA.
 	Uncacheable
-	// Failure is any other response code.
+	// Failure is any other response code, or a lame server's referral.
 	Failure
 	// Partial had the TC bit set.
 	Partial
@@ -37,8 +36,6 @@ type Answer struct {
 	// TTL is the shortest lifetime of any record, in seconds.
 	TTL  uint32
 	Kind Kind
-	// NoSuchName is NXDOMAIN for the queried name itself, not a CNAME's target.
-	NoSuchName bool
 }
 
 type record struct {
@@ -96,7 +93,10 @@ func NewAnswer(key Key, reply []byte) (*Answer, error) {
 	name := key.Name()
 	m.Question[0].Name = name
 	m.Extra = slices.DeleteFunc(m.Extra, hopByHop)
-	a := &Answer{TTL: math.MaxInt32, Kind: classify(m), NoSuchName: m.Rcode == dns.RcodeNameError && len(m.Answer) == 0}
+	a := &Answer{TTL: math.MaxInt32, Kind: classify(m)}
+	if a.Kind == Failure {
+		return NewFailure(key, dns.RcodeServerFailure), nil
+	}
 	for _, section := range [...][]dns.RR{m.Answer, m.Ns, m.Extra} {
 		for _, rr := range section {
 			if err := a.normalise(rr, name); err != nil {
@@ -136,6 +136,8 @@ func classify(m *dns.Msg) Kind {
 		return Success
 	case slices.ContainsFunc(m.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA }):
 		return Denial
+	case m.Rcode == dns.RcodeSuccess && len(m.Answer) == 0 && !m.Authoritative && !m.RecursionAvailable:
+		return Failure // a server that does not recurse for us; with our RA it would pass for NODATA
 	}
 	return Uncacheable
 }

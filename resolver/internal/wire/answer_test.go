@@ -121,23 +121,22 @@ func TestKindsAndLifetimes(t *testing.T) {
 	query := dnstest.Query{Msg: new(dns.Msg).SetQuestion("a.test.", dns.TypeA)}
 	const soa, cname = "test. 3600 IN SOA a. b. 1 2 3 4 60", "@ 100 IN CNAME b.test."
 	for name, c := range map[string]struct {
-		reply      *dns.Msg
-		kind       Kind
-		ttl        uint32
-		noSuchName bool
+		reply *dns.Msg
+		kind  Kind
+		ttl   uint32
 	}{
-		"shortest TTL":        {query.Reply(dns.RcodeSuccess, cname, "b.test. 20 IN A 192.0.2.1"), Success, 20, false},
-		"TTL with a high bit": {query.Reply(dns.RcodeSuccess, "@ 2147483648 IN A 192.0.2.1"), Success, 0, false},
-		"NXDOMAIN":            {query.Reply(dns.RcodeNameError, soa), Denial, 60, true},
-		"NODATA":              {query.Reply(dns.RcodeSuccess, "test. 9 IN SOA a. b. 1 2 3 4 60"), Denial, 9, false},
-		"NODATA after CNAME":  {query.Reply(dns.RcodeSuccess, cname, soa), Denial, 60, false},
-		"dangling CNAME":      {query.Reply(dns.RcodeNameError, cname, soa), Denial, 60, false},
-		"denial with no SOA":  {query.Reply(dns.RcodeNameError, cname), Uncacheable, 100, false},
-		"REFUSED":             {query.Reply(dns.RcodeRefused, soa), Failure, 0, false},
+		"shortest TTL":        {query.Reply(dns.RcodeSuccess, cname, "b.test. 20 IN A 192.0.2.1"), Success, 20},
+		"TTL with a high bit": {query.Reply(dns.RcodeSuccess, "@ 2147483648 IN A 192.0.2.1"), Success, 0},
+		"NXDOMAIN":            {query.Reply(dns.RcodeNameError, soa), Denial, 60},
+		"NODATA":              {query.Reply(dns.RcodeSuccess, "test. 9 IN SOA a. b. 1 2 3 4 60"), Denial, 9},
+		"NODATA after CNAME":  {query.Reply(dns.RcodeSuccess, cname, soa), Denial, 60},
+		"dangling CNAME":      {query.Reply(dns.RcodeNameError, cname, soa), Denial, 60},
+		"denial with no SOA":  {query.Reply(dns.RcodeNameError, cname), Uncacheable, 100},
+		"REFUSED":             {query.Reply(dns.RcodeRefused, soa), Failure, 0},
 	} {
 		a := answerTo(t, parse(t, query.Msg), c.reply)
-		if a.Kind != c.kind || a.TTL != c.ttl || a.NoSuchName != c.noSuchName || a.Rcode() != c.reply.Rcode {
-			t.Errorf("%s: kind %d, TTL %d, NoSuchName %v, rcode %d", name, a.Kind, a.TTL, a.NoSuchName, a.Rcode())
+		if a.Kind != c.kind || a.TTL != c.ttl || a.Rcode() != c.reply.Rcode {
+			t.Errorf("%s: kind %d, TTL %d, rcode %d", name, a.Kind, a.TTL, a.Rcode())
 		}
 	}
 	badCookie := query.Reply(dns.RcodeBadCookie).SetEdns0(512, false)

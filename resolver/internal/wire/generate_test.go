@@ -81,7 +81,7 @@ func (g gen) records(qname string, sets int) []dns.RR {
 func (g gen) reply(query *dns.Msg) *dns.Msg {
 	m := new(dns.Msg).SetRcode(query, oneOf(g, dns.RcodeSuccess, dns.RcodeSuccess, dns.RcodeNameError))
 	qname := query.Question[0].Name
-	m.Question[0].Name = g.respell(qname)
+	m.Question[0].Name, m.RecursionAvailable = g.respell(qname), true
 	m.Compress, m.Authoritative, m.AuthenticatedData = g.flip(), g.flip(), g.flip()
 	m.Answer, m.Ns, m.Extra = g.records(qname, g.IntN(3)), g.records(qname, g.IntN(2)), g.records(qname, g.IntN(2))
 	if g.flip() {
