@@ -1,88 +1,99 @@
 package nodeagent
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"slices"
+	"os"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"github.com/keeldns/keeldns/nodeagent/internal/failopen"
 )
 
-const maxLocalIPs = 8
-
-// HostConfig configures a [Host].
-type HostConfig struct {
-	// LocalIPs are the addresses, at most 8, on whose port 53 the daemon serves
-	// the node.
-	LocalIPs []netip.Addr
-	// Logger is [slog.Default] if nil.
-	Logger *slog.Logger
-	// Metrics may be nil.
-	Metrics prometheus.Registerer
-}
-
-// Host brings the node's DNS traffic to the daemon. It needs Linux, the node's
-// network namespace and CAP_NET_ADMIN.
+// Host brings the node's DNS traffic to the daemon for as long as the daemon
+// answers, and to cluster DNS when it does not. It needs Linux, the node's
+// network namespace and CAP_NET_ADMIN. Its methods are safe for concurrent use.
+//
+// On port 53 of each local IP, and on each Intercept address, the daemon must
+// listen on UDP and TCP with sockets bound to that very address, and must answer
+// the query "lease.keeldns.invalid. CH TXT" without waiting for an upstream.
 type Host struct {
-	local []netip.Addr
-	log   *slog.Logger
-	added prometheus.Counter
+	plan   *failopen.Plan
+	keeper *failopen.Keeper
+	log    *slog.Logger
 }
 
 // NewHost validates cfg. It changes nothing on the node.
 func NewHost(cfg HostConfig) (*Host, error) {
-	local, err := localIPs(cfg.LocalIPs)
+	spec, err := cfg.spec()
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{local: local, log: cfg.Logger, added: prometheus.NewCounter(prometheus.CounterOpts{
-		Name: "keeldns_host_addresses_added_total",
-		Help: "Addresses that this process put on the node.",
-	})}
-	if h.log == nil {
-		h.log = slog.Default()
+	log := cmp.Or(cfg.Logger, slog.Default())
+	report, err := failopen.NewReport(log, cfg.Metrics)
+	if err != nil {
+		return nil, err
 	}
-	if cfg.Metrics != nil {
-		if err := cfg.Metrics.Register(h.added); err != nil {
-			return nil, fmt.Errorf("register host metrics: %w", err)
-		}
-	}
-	return h, nil
+	plan := failopen.NewPlan(spec, log)
+	return &Host{plan: plan, keeper: failopen.NewKeeper(plan, report), log: log}, nil
 }
 
-// Attach puts the addresses on the loopback link. Bind the listeners first, with
-// IP_FREEBIND, so that no query finds an address without a socket. An address
-// that is already on the node is used as it is, unless kube-proxy holds it for
-// IPVS. Attach is safe to repeat, and undoes its changes if it fails.
-func (h *Host) Attach() error { return h.attach() }
+// Attach installs the rules and puts the addresses on the loopback link. Bind
+// the listeners first, with IP_FREEBIND, so that no query finds an address
+// without a socket. An address that is already on the node is used as it is,
+// unless kube-proxy holds it for IPVS.
+//
+// Attach is safe to repeat, and undoes its changes if it fails. A kernel that
+// cannot have the rules is no error: that shows in the log and in a metric.
+func (h *Host) Attach() error { return explainPermission(h.keeper.Attach()) }
 
-// Cleanup removes every address that keeldns put on the node, and no other. It
-// is safe to repeat.
-func Cleanup() error { return cleanup() }
+// Run attracts queries to the daemon, and repairs the rules and the addresses,
+// until ctx ends. It leaves both in place, and queries keep coming for up to half
+// a second after it returns. It fails only if it does not follow [Host.Attach].
+func (h *Host) Run(ctx context.Context) error { return h.keeper.Run(ctx) }
 
-// localIPs returns ips sorted and without duplicates.
-func localIPs(ips []netip.Addr) ([]netip.Addr, error) {
-	var local []netip.Addr
-	for _, ip := range ips {
-		if ip = ip.Unmap(); !routable(ip) {
-			return nil, fmt.Errorf("local IP %s is not an address that pods can reach: use one like 169.254.20.10 or fd00::10, or the DNS Service's ClusterIP", ip)
-		}
-		local = append(local, ip)
+// SetFallback names, best first, the servers that get the queries when the daemon
+// does not. The first four of each family share them equally. None may be a
+// ClusterIP, because a packet is translated only once. Loopback and local
+// addresses are ignored, and a family of which none is given keeps the servers
+// that it has, which at first are a predecessor's.
+func (h *Host) SetFallback(backends []netip.AddrPort) { h.plan.SetFallback(backends) }
+
+// SetIntercepted names the nameservers, at most 16, whose queries from the host
+// go to the Intercept listeners. Until it is called a predecessor's are kept. One
+// on the node itself, or with an IPv6 link-local address, is never intercepted.
+func (h *Host) SetIntercepted(nameservers []netip.Addr) { h.plan.SetNameservers(nameservers) }
+
+// Installed returns the fallback servers in the rules that are on the node. It
+// works before [Host.Attach], when they are a predecessor's.
+func (h *Host) Installed() []netip.AddrPort {
+	backends, err := failopen.Installed()
+	if err != nil {
+		h.log.Warn("cannot read the installed fallback backends", "error", explainPermission(err))
 	}
-	slices.SortFunc(local, netip.Addr.Compare)
-	local = slices.Compact(local)
-	if len(local) == 0 {
-		return nil, errors.New("no local IP given")
-	}
-	if len(local) > maxLocalIPs {
-		return nil, fmt.Errorf("%d local IPs given, and the limit is %d", len(local), maxLocalIPs)
-	}
-	return local, nil
+	return backends
 }
 
-// routable reports whether a packet for ip can cross from one link to another.
-func routable(ip netip.Addr) bool {
-	return ip.Zone() == "" && (ip.IsGlobalUnicast() || ip.Is4() && ip.IsLinkLocalUnicast())
+// SetBypass sets the switch that leaves the node's queries to cluster DNS, and the
+// host's to its nameservers. The kernel keeps it, so it acts on every daemon on
+// the node, now or later, until it is turned off, [Cleanup] or a reboot.
+func SetBypass(on bool) error { return explainPermission(failopen.SetBypass(on)) }
+
+// Bypassed reports whether the bypass is on.
+func Bypassed() (bool, error) {
+	on, err := failopen.Bypassed()
+	return on, explainPermission(err)
+}
+
+// Cleanup removes every address and rule that keeldns put on the node, and
+// nothing else. It is safe to repeat. A running daemon puts its own back.
+func Cleanup() error { return explainPermission(failopen.Cleanup()) }
+
+func explainPermission(err error) error {
+	if errors.Is(err, os.ErrPermission) {
+		return fmt.Errorf("%w (this needs the NET_ADMIN capability in the node's network namespace)", err)
+	}
+	return err
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -18,8 +19,8 @@ import (
 )
 
 // Metric marks an address as ours. It is the priority of the address's prefix
-// route, which a single address does not have, so it changes no routing. Unlike
-// a label it exists for IPv6, and unlike IFA_PROTO before Linux 5.18.
+// route, which ours do not have, so it changes no routing. Unlike a label it
+// exists for IPv6, and unlike IFA_PROTO it exists before Linux 5.18.
 const Metric = 535353
 
 const (
@@ -29,15 +30,15 @@ const (
 	forever       = 1<<32 - 1
 )
 
-// Address is an address that some link of the node holds.
-type Address struct {
-	IP   netip.Addr
-	Ours bool
-	link int
+type address struct {
+	ip        netip.Addr
+	ours      bool
+	link      int
+	tentative bool
 }
 
-// List returns every address on the node.
-func List() ([]Address, error) {
+// list returns every address on the node.
+func list() ([]address, error) {
 	var (
 		msgs [][]byte
 		err  error
@@ -52,7 +53,7 @@ func List() ([]Address, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list addresses: %w", err)
 	}
-	held := make([]Address, 0, len(msgs))
+	held := make([]address, 0, len(msgs))
 	for _, msg := range msgs {
 		a, err := parse(msg)
 		if err != nil {
@@ -63,50 +64,54 @@ func List() ([]Address, error) {
 	return held, nil
 }
 
-func parse(msg []byte) (Address, error) {
+func parse(msg []byte) (address, error) {
 	head := nl.DeserializeIfAddrmsg(msg)
 	attrs, err := nl.ParseRouteAttr(msg[head.Len():])
-	a := Address{link: int(head.Index)}
+	a := address{link: int(head.Index), tentative: head.Flags&unix.IFA_F_TENTATIVE != 0}
 	for _, attr := range attrs {
 		switch attr.Attr.Type {
 		case unix.IFA_LOCAL:
-			a.IP, _ = netip.AddrFromSlice(attr.Value)
+			a.ip, _ = netip.AddrFromSlice(attr.Value)
 		case unix.IFA_ADDRESS: // the peer's, if there is an IFA_LOCAL
-			if !a.IP.IsValid() {
-				a.IP, _ = netip.AddrFromSlice(attr.Value)
+			if !a.ip.IsValid() {
+				a.ip, _ = netip.AddrFromSlice(attr.Value)
 			}
 		case unix.IFA_RT_PRIORITY:
-			a.Ours = a.link == loopbackIndex && nl.NativeEndian().Uint32(attr.Value) == Metric
+			a.ours = a.link == loopbackIndex && nl.NativeEndian().Uint32(attr.Value) == Metric
 		}
 	}
 	return a, err
 }
 
-// Missing returns those of ips that no link holds. It fails if kube-proxy holds
-// one for IPVS, which takes the packets before any socket can.
-func Missing(ips []netip.Addr) ([]netip.Addr, error) {
-	held, err := List()
+// Survey returns those of ips that no link holds, and every address that keeldns
+// put on the node. It fails if kube-proxy holds one of ips for IPVS, which takes
+// the packets before any socket can.
+func Survey(ips []netip.Addr) (missing, owned []netip.Addr, err error) {
+	held, err := list()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	missing := slices.Clone(ips)
+	missing = slices.Clone(ips)
 	for _, a := range held {
-		if !slices.Contains(ips, a.IP) {
+		if a.ours {
+			owned = append(owned, a.ip)
+		}
+		if !slices.Contains(ips, a.ip) {
 			continue
 		}
-		missing = slices.DeleteFunc(missing, func(ip netip.Addr) bool { return ip == a.IP })
+		missing = slices.DeleteFunc(missing, func(ip netip.Addr) bool { return ip == a.ip })
 		if a.link == loopbackIndex {
 			continue
 		}
 		link, err := netlink.LinkByIndex(a.link)
 		if err != nil {
-			return nil, fmt.Errorf("find the link that holds %s: %w", a.IP, err)
+			return nil, nil, fmt.Errorf("find the link that holds %s: %w", a.ip, err)
 		}
 		if link.Attrs().Name == ipvsLink {
-			return nil, fmt.Errorf("%s is on %s: with kube-proxy in IPVS mode a ClusterIP cannot be taken over; use a link-local address alone", a.IP, ipvsLink)
+			return nil, nil, fmt.Errorf("%s is on %s: with kube-proxy in IPVS mode a ClusterIP cannot be taken over; use a link-local address alone", a.ip, ipvsLink)
 		}
 	}
-	return missing, nil
+	return missing, owned, nil
 }
 
 // Add puts ips on the loopback link, all or none, and returns those that were
@@ -121,7 +126,22 @@ func Add(ips []netip.Addr) ([]netip.Addr, error) {
 			return nil, errors.Join(fmt.Errorf("add %s to lo: %w", ip, err), Remove(added))
 		}
 	}
+	if slices.ContainsFunc(added, netip.Addr.Is6) {
+		awaitUsable()
+	}
 	return added, nil
+}
+
+// awaitUsable waits, for a second at most, for the kernel worker that finishes
+// the adding of an IPv6 address.
+func awaitUsable() {
+	for pause := time.Millisecond; pause < time.Second; pause *= 2 {
+		time.Sleep(pause)
+		held, err := list()
+		if err == nil && !slices.ContainsFunc(held, func(a address) bool { return a.ours && a.tentative }) {
+			return
+		}
+	}
 }
 
 // add keeps the node from choosing ip as the source of its own connections:
@@ -132,7 +152,9 @@ func add(ip netip.Addr) error {
 	if ip.Is6() {
 		lifetimes := nl.IfaCacheInfo{IfaCacheinfo: unix.IfaCacheinfo{Valid: forever}}
 		req.AddData(nl.NewRtAttr(unix.IFA_CACHEINFO, lifetimes.Serialize()))
-		req.AddData(nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE)))
+		// Not IFA_F_NODAD. The loopback link does no duplicate detection anyway,
+		// and with that flag a socket that is connected to ip keeps its old route.
+		req.AddData(nl.NewRtAttr(unix.IFA_FLAGS, nl.Uint32Attr(unix.IFA_F_NOPREFIXROUTE)))
 	}
 	_, err := req.Execute(unix.NETLINK_ROUTE, 0)
 	if ip.Is6() && errors.Is(err, unix.EACCES) { // a missing capability is EPERM
@@ -151,18 +173,6 @@ func Remove(ips []netip.Addr) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// Owned returns the addresses that keeldns put on the node.
-func Owned() ([]netip.Addr, error) {
-	held, err := List()
-	var ours []netip.Addr
-	for _, a := range held {
-		if a.Ours {
-			ours = append(ours, a.IP)
-		}
-	}
-	return ours, err
 }
 
 func request(operation, flags int, ip netip.Addr) *nl.NetlinkRequest {

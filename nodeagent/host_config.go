@@ -1,0 +1,111 @@
+package nodeagent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/failopen"
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
+)
+
+// The marks that a [HostConfig] has unless it sets others.
+const (
+	DefaultUpstreamMark = 0x4c
+	DefaultProbeMark    = 0x4b
+)
+
+const (
+	maxLocalIPs = 8
+	// takenMarkBits are used by Calico, kube-proxy, Cilium or the AWS CNI.
+	takenMarkBits = 0xffffcf80
+	firstUserPort = 1024
+)
+
+// HostConfig configures a [Host]. It needs LocalIPs, Intercept or both.
+type HostConfig struct {
+	// LocalIPs are the addresses, at most 8, on whose port 53 the daemon serves
+	// the node. One may be a Service's ClusterIP, which is then taken over.
+	LocalIPs []netip.Addr
+	// Intercept are the listeners, at most one per family, for the queries of
+	// [Host.SetIntercepted]. Each is a loopback address with a privileged port
+	// other than 53 and 953 to 960, such as 127.0.0.1:253 or [::1]:253.
+	Intercept []netip.AddrPort
+	// Tracked keeps pods' UDP queries in conntrack, for stateful network policies.
+	Tracked bool
+	// UpstreamMark is the SO_MARK of sockets whose queries are never drawn to the
+	// daemon: its own upstream sockets must have it. Those of sockets with
+	// ProbeMark reach a local IP's listener even without a lease, as a liveness
+	// check needs. Zero means the default. Neither may have a bit of 0xffffcf80.
+	UpstreamMark, ProbeMark uint32
+	// Logger is [slog.Default] if nil.
+	Logger *slog.Logger
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
+}
+
+func (cfg HostConfig) spec() (rules.Spec, error) {
+	spec := rules.Spec{
+		Tracked:      cfg.Tracked,
+		UpstreamMark: cmp.Or(cfg.UpstreamMark, DefaultUpstreamMark),
+		ProbeMark:    cmp.Or(cfg.ProbeMark, DefaultProbeMark),
+	}
+	if len(cfg.LocalIPs) == 0 && len(cfg.Intercept) == 0 {
+		return spec, errors.New("no local IP given, and nothing to intercept")
+	}
+	for _, mark := range []uint32{spec.UpstreamMark, spec.ProbeMark} {
+		if mark&takenMarkBits != 0 {
+			return spec, fmt.Errorf("mark %#x has bits that network plugins use: keep within %#x", mark, ^uint32(takenMarkBits))
+		}
+	}
+	if spec.UpstreamMark == spec.ProbeMark {
+		return spec, fmt.Errorf("the upstream mark and the probe mark are both %#x, and must differ", spec.ProbeMark)
+	}
+	var err error
+	if spec.Local, err = localIPs(cfg.LocalIPs); err != nil {
+		return spec, err
+	}
+	spec.Listeners, err = hostListeners(cfg.Intercept)
+	return spec, err
+}
+
+// localIPs returns ips sorted and without duplicates.
+func localIPs(ips []netip.Addr) ([]netip.Addr, error) {
+	var local []netip.Addr
+	for _, ip := range ips {
+		if ip = ip.Unmap(); !failopen.Routable(ip) {
+			return nil, fmt.Errorf("local IP %s is not an address that pods can reach: use one like 169.254.20.10 or fd00::10, or the DNS Service's ClusterIP", ip)
+		}
+		local = append(local, ip)
+	}
+	slices.SortFunc(local, netip.Addr.Compare)
+	if local = slices.Compact(local); len(local) > maxLocalIPs {
+		return nil, fmt.Errorf("%d local IPs given, and the limit is %d", len(local), maxLocalIPs)
+	}
+	return local, nil
+}
+
+// hostListeners insists on a privileged port, because whoever holds it gets the
+// host's queries.
+func hostListeners(addrs []netip.AddrPort) ([]netip.AddrPort, error) {
+	var listeners []netip.AddrPort
+	for _, a := range addrs {
+		ip, port := a.Addr().Unmap(), a.Port()
+		switch {
+		case !ip.IsLoopback() || ip.Zone() != "":
+			return nil, fmt.Errorf("host listener %s is not on a loopback address", a)
+		case port == 0 || port >= firstUserPort || port == rules.DNSPort || port >= rules.FirstLeasePort && port <= rules.LastLeasePort:
+			return nil, fmt.Errorf("host listener %s needs a port below %d, other than %d and %d to %d", a, firstUserPort, rules.DNSPort, rules.FirstLeasePort, rules.LastLeasePort)
+		case slices.ContainsFunc(listeners, func(l netip.AddrPort) bool { return l.Addr().Is4() == ip.Is4() }):
+			return nil, fmt.Errorf("host listener %s is the second of its address family", a)
+		}
+		listeners = append(listeners, netip.AddrPortFrom(ip, port))
+	}
+	slices.SortFunc(listeners, netip.AddrPort.Compare)
+	return listeners, nil
+}

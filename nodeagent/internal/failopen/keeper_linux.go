@@ -1,0 +1,181 @@
+package failopen
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/firewall"
+	"github.com/keeldns/keeldns/nodeagent/internal/lease"
+	"github.com/keeldns/keeldns/nodeagent/internal/localip"
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
+)
+
+const (
+	checkInterval = 250 * time.Millisecond
+	// Addresses are checked less often, since a node may have thousands.
+	addressInterval = time.Second
+	// retryInterval follows a write that the kernel refused.
+	retryInterval = 5 * time.Second
+)
+
+// Keeper carries out a [Plan] on the node.
+type Keeper struct {
+	plan   *Plan
+	report *Report
+
+	mu      sync.Mutex // held for the whole of Attach and of each check
+	self    *instance  // nil unless attached
+	running bool
+	table   *rules.Table
+	owned   []netip.Addr
+	known   memory
+	// verified is the last snapshot that was found to hold its own record.
+	verified                 *rules.Snapshot
+	nextAddresses, nextWrite time.Time
+	watch                    firewall.Watch
+	sweep                    sweep
+}
+
+// NewKeeper changes nothing on the node.
+func NewKeeper(plan *Plan, report *Report) *Keeper {
+	return &Keeper{plan: plan, report: report, table: rules.NewTable()}
+}
+
+// Attach installs the rules and then the addresses, or neither. A kernel that
+// cannot have the rules gets the addresses alone.
+func (k *Keeper) Attach() (err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	missing, owned, err := localip.Survey(k.plan.fixed.Local)
+	if err != nil {
+		return err
+	}
+	k.owned = owned
+	if k.self == nil {
+		if k.self, err = newInstance(); err != nil {
+			return err
+		}
+		defer func() {
+			if err != nil {
+				k.release()
+			}
+		}()
+	}
+	before, err := k.table.Read()
+	wrote := false
+	if err == nil {
+		wrote, err = k.keepRules(time.Now(), before)
+	}
+	if errors.Is(err, os.ErrPermission) {
+		return err
+	}
+	k.report.noRules.fail(err)
+	added, err := localip.Add(missing)
+	if err != nil && wrote {
+		return errors.Join(err, k.restore(before))
+	}
+	for _, ip := range added {
+		k.report.log.Info("address added", "address", ip, "link", "lo")
+	}
+	return err
+}
+
+// restore takes back the rules of a failed Attach.
+func (k *Keeper) restore(before *rules.Snapshot) error {
+	if before.Writer == 0 {
+		return errors.Join(k.table.Delete(), k.table.SetBypass(before.Switches.Bypass))
+	}
+	found, err := k.table.Read()
+	if err != nil {
+		return err
+	}
+	return k.table.Write(found, before.Spec, before.Writer, before.Switches)
+}
+
+func (k *Keeper) release() {
+	k.self.close()
+	k.table.Close()
+	k.self, k.running, k.known, k.verified = nil, false, memory{}, nil
+}
+
+// Run renews the leases and looks after the node until ctx ends.
+func (k *Keeper) Run(ctx context.Context) error {
+	k.mu.Lock()
+	ready := k.self != nil && !k.running
+	k.running = k.running || ready
+	k.mu.Unlock()
+	if !ready {
+		return errors.New("the host must be attached before it runs, and runs once at a time")
+	}
+
+	listeners := slices.Clone(k.plan.fixed.Listeners)
+	for _, ip := range k.plan.fixed.Local {
+		listeners = append(listeners, netip.AddrPortFrom(ip, rules.DNSPort))
+	}
+	var renewer sync.WaitGroup
+	renewer.Go(func() { lease.Renew(ctx, listeners, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
+	tick := time.NewTicker(checkInterval)
+	defer tick.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-tick.C:
+			k.check(time.Now())
+		}
+	}
+	renewer.Wait()
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.sweep.pending() {
+		k.report.noSweep.fail(k.sweep.run(k.known.spec))
+	}
+	k.release()
+	return nil
+}
+
+func (k *Keeper) check(now time.Time) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	found, err := k.table.Read()
+	if err == nil && !now.Before(k.nextWrite) {
+		_, err = k.keepRules(now, found)
+		k.report.noRules.fail(err)
+	}
+	if err == nil {
+		err = k.followActivity(now)
+	}
+	if err != nil && !errors.Is(err, rules.ErrBusy) {
+		k.report.noRules.fail(err)
+	}
+	if !now.Before(k.nextAddresses) {
+		k.nextAddresses = now.Add(addressInterval - checkInterval/2)
+		k.report.noAddress.fail(k.keepAddresses())
+	}
+	if k.sweep.pending() && now.After(k.sweep.due) {
+		k.report.noSweep.fail(k.sweep.run(k.known.spec))
+	}
+}
+
+func (k *Keeper) keepAddresses() error {
+	missing, owned, err := localip.Survey(k.plan.fixed.Local)
+	if err != nil {
+		return err
+	}
+	k.owned = owned
+	var errs error
+	for _, ip := range missing { // singly, so that one that fails does not undo another
+		added, err := localip.Add([]netip.Addr{ip})
+		if len(added) > 0 {
+			k.report.addressRepairs.Inc()
+			k.report.log.Warn("address repaired", "address", ip, "link", "lo")
+		}
+		errs = errors.Join(errs, err)
+	}
+	return errs
+}

@@ -1,0 +1,85 @@
+package failopen
+
+import (
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
+)
+
+func parseAll[T netip.Addr | netip.AddrPort](parse func(string) T, text string) (all []T) {
+	for field := range strings.FieldsSeq(text) {
+		all = append(all, parse(field))
+	}
+	return all
+}
+
+func ips(text string) []netip.Addr         { return parseAll(netip.MustParseAddr, text) }
+func servers(text string) []netip.AddrPort { return parseAll(netip.MustParseAddrPort, text) }
+
+func newPlan(local, listeners string) *Plan {
+	return NewPlan(rules.Spec{Local: ips(local), Listeners: servers(listeners)}, slog.New(slog.DiscardHandler))
+}
+
+func TestFallback(t *testing.T) {
+	found := rules.Spec{Fallback: servers("10.0.0.9:53 [fd00::9]:53")}
+	p := newPlan("169.254.20.10 fd00::10", "")
+	for _, c := range []struct{ told, want string }{
+		{"", "[10.0.0.9:53 [fd00::9]:53]"},
+		{"10.0.0.2:53 [::ffff:10.0.0.1]:5353 10.0.0.2:53", "[10.0.0.1:5353 10.0.0.2:53 [fd00::9]:53]"},
+		{"[fd00::1]:53", "[10.0.0.1:5353 10.0.0.2:53 [fd00::1]:53]"},
+		{"", "[10.0.0.1:5353 10.0.0.2:53 [fd00::1]:53]"},
+		{"127.0.0.1:53 [::1]:53 169.254.20.10:53 0.0.0.0:53 10.0.0.3:0 [fe80::1%eth0]:53", "[10.0.0.1:5353 10.0.0.2:53 [fd00::1]:53]"},
+		{"10.96.0.10:53 10.0.0.5:53 10.0.0.4:53 10.0.0.3:53 10.0.0.2:53 10.0.0.1:53", "[10.0.0.2:53 10.0.0.3:53 10.0.0.4:53 10.0.0.5:53 [fd00::1]:53]"},
+	} {
+		p.SetFallback(servers(c.told))
+		if got := fmt.Sprint(p.spec(found, ips("10.96.0.10")).Fallback); got != c.want {
+			t.Errorf("told %q: got %s, want %s", c.told, got, c.want)
+		}
+	}
+}
+
+func TestBackendOfAnotherFamilyProtectsNothing(t *testing.T) {
+	p := newPlan("169.254.20.10", "")
+	p.SetFallback(servers("[fd00::1]:53"))
+	if spec := p.spec(rules.Spec{}, nil); len(spec.Fallback) != 0 || len(p.unprotected(spec)) != 1 {
+		t.Errorf("fallback %v, unprotected %v", spec.Fallback, p.unprotected(spec))
+	}
+}
+
+func TestNameservers(t *testing.T) {
+	found := rules.Spec{Nameservers: ips("192.0.2.9")}
+	p := newPlan("169.254.20.10", "127.0.0.1:253")
+	check := func(want string) {
+		t.Helper()
+		if got := fmt.Sprint(p.spec(found, nil).Nameservers); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+	check("[192.0.2.9]")
+	p.SetNameservers(ips("192.0.2.2 127.0.0.53 169.254.20.10 2001:db8::1 fe80::1%eth0 169.254.169.254 ::ffff:192.0.2.2"))
+	check("[169.254.169.254 192.0.2.2]")
+	p.SetNameservers(nil)
+	check("[]")
+}
+
+func TestSpecIsBoundedAndSettles(t *testing.T) {
+	var many []netip.Addr
+	var listeners []netip.AddrPort
+	for i := range 100 {
+		many = append(many, netip.AddrFrom4([4]byte{10, 0, 0, byte(100 - i)}))
+		listeners = append(listeners, netip.AddrPortFrom(netip.IPv6Loopback(), uint16(300-i)))
+	}
+	p := newPlan("169.254.20.10", "127.0.0.1:253")
+	p.SetNameservers(many)
+	s := p.spec(rules.Spec{Listeners: listeners[:2], Retired: listeners[2:]}, many)
+	if len(s.Local) != maxAddresses || s.Local[maxAddresses-1] != p.fixed.Local[0] || len(s.Nameservers) != maxNameservers || len(s.Retired) != maxRetired {
+		t.Errorf("got %+v", s)
+	}
+	if next := p.spec(s, many); !next.Equal(s) {
+		t.Errorf("%+v is followed by %+v", s, next)
+	}
+}

@@ -1,0 +1,140 @@
+package failopen
+
+import (
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/firewall"
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
+)
+
+// memory is the last table that had rules, from which a repair starts.
+type memory struct {
+	spec     rules.Spec
+	switches rules.Switches
+	writer   uint64
+	// handle is 0 if we made the table and could not read it back.
+	handle uint64
+	// foreign means that the rules were a newer instance's, of whatever version.
+	foreign bool
+}
+
+// keepRules makes the table what the plan wants, unless it is that already or
+// belongs to a newer instance.
+func (k *Keeper) keepRules(now time.Time, found *rules.Snapshot) (wrote bool, err error) {
+	seen := memory{spec: found.Spec, switches: found.Switches, writer: found.Writer, handle: found.Handle}
+	if seen.foreign = k.self.yieldsTo(found.Writer); seen.foreign {
+		k.sweep = sweep{} // it would come too soon after the other's write
+		k.remember(seen)
+		return false, nil
+	}
+	// In the table that we know, a switch that is off was turned off. In a new
+	// one, it was lost in a flush or is missing from a saved ruleset.
+	if found.Handle == 0 || k.known.handle != 0 && found.Handle != k.known.handle {
+		seen.switches.Bypass = seen.switches.Bypass || k.known.switches.Bypass
+		seen.switches.Blocked = seen.switches.Blocked || k.known.switches.Blocked
+	}
+	if found.Writer == 0 {
+		seen.spec = k.known.spec
+	}
+	want := k.plan.spec(seen.spec, k.owned)
+	intact := found.SameRules(k.verified) || k.table.Holds(found, found.Spec)
+	if intact {
+		k.verified = found
+		if want.Equal(found.Spec) && seen.switches == found.Switches {
+			k.remember(seen)
+			return false, nil
+		}
+	}
+	if err := k.table.Write(found, want, k.self.id, seen.switches); err != nil {
+		k.nextWrite = now.Add(retryInterval)
+		return false, err
+	}
+	k.report.writes.Inc()
+	k.report.noSocketMatch.set(!k.table.MatchesSockets())
+	k.sweep.schedule(now, seen.spec)
+	// Rules that differ are damaged, unless they may be another version's.
+	damaged := !intact && k.known.writer != 0 && (found.Writer == 0 || found.Writer == k.known.writer && !k.known.foreign)
+	if damaged || seen.switches != found.Switches {
+		k.report.ruleRepairs.Inc()
+		k.report.log.Warn("rules repaired: something else flushed or altered table inet keeldns")
+	} else {
+		k.report.log.Info("rules written", "addresses", want.Local, "fallback", want.Fallback, "intercepted", want.Nameservers)
+	}
+	seen.spec, seen.writer, seen.handle = want, k.self.id, 0
+	if written, err := k.table.Read(); err == nil && written.Writer == k.self.id {
+		seen.handle = written.Handle
+		// If ours was the only commit, this is what our rules look like, even on a
+		// kernel that describes them in a way that we do not recognise.
+		if written.Generation == found.Generation+1 {
+			k.verified = written
+		}
+	}
+	k.remember(seen)
+	return true, nil
+}
+
+func (k *Keeper) remember(m memory) {
+	k.known = m
+	k.report.superseded.set(m.foreign)
+	k.report.bypass.set(m.switches.Bypass)
+	k.report.firewall.set(m.switches.Blocked)
+	k.report.backends.Set(float64(len(m.spec.Fallback)))
+	exposed := k.plan.unprotected(m.spec)
+	k.report.noFallback.set(len(exposed) > 0, slog.String("addresses", fmt.Sprint(exposed)))
+}
+
+// followActivity shows the leases, and steps aside for a firewall or returns.
+func (k *Keeper) followActivity(now time.Time) error {
+	found, err := k.table.Read()
+	if err != nil {
+		return err
+	}
+	activity, err := k.table.Activity()
+	if err != nil {
+		return err
+	}
+	local, listeners := k.plan.fixed.Local, k.plan.fixed.Listeners
+	lapsed := slices.ContainsFunc(local, func(ip netip.Addr) bool { return !slices.Contains(activity.Alive, ip) })
+	k.report.localLease.Set(level(len(local) > 0 && !lapsed))
+	k.report.hostLease.Set(level(len(listeners) > 0 && activity.Intercepting >= len(listeners)))
+	if k.known.foreign || found.Writer == 0 || found.Switches.Bypass {
+		return nil
+	}
+
+	switch action := k.watch.Observe(now, firewall.Observation{
+		Counts: activity.Counts, Blocked: found.Switches.Blocked, TrialWaiting: activity.TrialWaiting, Generation: found.Generation,
+	}); action {
+	case firewall.None:
+		return nil
+	case firewall.Trial:
+		if err = k.table.Trial(); err == nil {
+			k.report.trialQueries.Inc()
+		}
+	case firewall.Unblock:
+		err = k.table.Unblock()
+	case firewall.BlockForQueries, firewall.BlockForReplies:
+		dropped := "queries"
+		if action == firewall.BlockForReplies {
+			dropped = "replies"
+		}
+		if err = k.table.Block(); err == nil {
+			k.known.switches.Blocked = true
+			k.report.firewall.set(true, slog.String("dropped", dropped))
+		}
+	}
+	if err == nil {
+		k.report.writes.Inc()
+	}
+	return err
+}
+
+func level(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}

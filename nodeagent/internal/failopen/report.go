@@ -1,0 +1,115 @@
+package failopen
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// A condition is a state that shows in a gauge, and in the log when it changes.
+// Each belongs to one goroutine.
+type condition struct {
+	log          *slog.Logger
+	gauge        prometheus.Gauge
+	reason       string
+	level        slog.Level
+	began, ended string
+	on           bool
+}
+
+func (c *condition) set(on bool, details ...slog.Attr) {
+	if on == c.on {
+		return
+	}
+	c.on = on
+	reason := slog.String("reason", c.reason)
+	if on {
+		c.gauge.Set(1)
+		c.log.LogAttrs(context.Background(), c.level, c.began, append([]slog.Attr{reason}, details...)...)
+	} else {
+		c.gauge.Set(0)
+		c.log.LogAttrs(context.Background(), slog.LevelInfo, c.ended, reason)
+	}
+}
+
+// fail makes the condition hold for as long as err is not nil.
+func (c *condition) fail(err error) {
+	if err == nil {
+		c.set(false)
+	} else {
+		c.set(true, slog.String("error", err.Error()))
+	}
+}
+
+// Report is what the operator sees: metrics, and a log line for each change.
+type Report struct {
+	log *slog.Logger
+
+	bypass, firewall, superseded                      condition
+	noFallback, noSocketMatch, noRules                condition
+	noAddress, noSelfQuery, noSweep                   condition
+	localLease, hostLease, backends                   prometheus.Gauge
+	ruleRepairs, addressRepairs, writes, trialQueries prometheus.Counter
+}
+
+// NewReport registers the metrics, unless registry is nil.
+func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error) {
+	opts := func(name, help string) prometheus.Opts {
+		return prometheus.Opts{Namespace: "keeldns", Subsystem: "failopen", Name: name, Help: help}
+	}
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return prometheus.NewGaugeVec(prometheus.GaugeOpts(opts(name, help)), labels)
+	}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts(opts(name, help)), labels)
+	}
+	var (
+		aside      = gauge("aside", "1 while queries are deliberately left to cluster DNS.", "reason")
+		degraded   = gauge("degraded", "1 while a part of failing open does not work.", "reason")
+		lease      = gauge("lease_held", "1 while the kernel gives the daemon a listener's queries.", "listener")
+		superseded = gauge("superseded", "1 while a newer instance looks after the rules.")
+		backends   = gauge("backends", "Fallback backends in the rules.")
+		repairs    = counter("repairs_total", "Times that something else removed or altered what keeldns put on the node.", "reason")
+		writes     = counter("writes_total", "Transactions that this instance committed to nftables.")
+		trials     = counter("trials_total", "Single queries risked to learn whether a firewall still drops them.")
+	)
+	if registry != nil {
+		for _, c := range []prometheus.Collector{aside, degraded, lease, superseded, backends, repairs, writes, trials} {
+			if err := registry.Register(c); err != nil {
+				return nil, fmt.Errorf("register host metrics: %w", err)
+			}
+		}
+	}
+	warning := func(vec *prometheus.GaugeVec, reason, began, ended string) condition {
+		return condition{log: log, gauge: vec.WithLabelValues(reason), reason: reason, level: slog.LevelWarn, began: began, ended: ended}
+	}
+	return &Report{
+		log: log,
+		bypass: warning(aside, "bypass",
+			"stepping aside: bypass is on; end it with `keeldns bypass off`", "bypass is off"),
+		firewall: warning(aside, "firewall",
+			"stepping aside: a firewall on this node drops pods' queries or our replies; accept UDP port 53 on the local addresses in any conntrack state, or turn untracking off",
+			"the firewall lets queries through again"),
+		superseded: condition{
+			log: log, gauge: superseded.WithLabelValues(), reason: "superseded", level: slog.LevelInfo,
+			began: "a newer instance looks after the rules", ended: "looking after the rules again",
+		},
+		noFallback: warning(degraded, "no_fallback",
+			"no fallback backend is known: if keeldns stops, queries to these addresses fail, unless they are ClusterIPs", "every address has a fallback backend"),
+		noSocketMatch: warning(degraded, "no_socket_match",
+			"this kernel cannot match sockets in nftables (nft_socket): a crash will lose half a second of queries", "this kernel matches sockets"),
+		noRules: warning(degraded, "no_rules",
+			"cannot install the rules: serving without failing open, interception or ClusterIP takeover", "the rules are installed"),
+		noAddress: warning(degraded, "no_address",
+			"cannot keep the local addresses on the node", "the local addresses are on the node"),
+		noSelfQuery: warning(degraded, "no_self_query",
+			"cannot send self-queries: the lease will lapse", "self-queries are sent again"),
+		noSweep: warning(degraded, "no_conntrack_cleanup",
+			"cannot delete conntrack entries: a client that keeps one source port may stay with a former backend", "conntrack entries were deleted"),
+		localLease: lease.WithLabelValues("local"), hostLease: lease.WithLabelValues("host"), backends: backends.WithLabelValues(),
+		ruleRepairs: repairs.WithLabelValues("rules"), addressRepairs: repairs.WithLabelValues("address"),
+		writes: writes.WithLabelValues(), trialQueries: trials.WithLabelValues(),
+	}, nil
+}

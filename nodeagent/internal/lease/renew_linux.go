@@ -1,0 +1,117 @@
+// Package lease sends the self-queries whose replies, on their way back through
+// the rules, show the kernel that the daemon is answering.
+package lease
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
+)
+
+// interval lets four renewals in a row be late or lost before a lease lapses.
+const interval = rules.LeaseTime / 5
+
+// maxDrain bounds the replies discarded per renewal.
+const maxDrain = 16
+
+// query asks for lease.keeldns.invalid. CH TXT.
+const query = "\x00\x00" + "\x00\x00" + "\x00\x01\x00\x00\x00\x00\x00\x00" +
+	"\x05lease\x07keeldns\x07invalid\x00" + "\x00\x10\x00\x03"
+
+// Renew queries each listener until ctx ends, with mark on the packets. After
+// each round it calls report with what went wrong, or nil.
+func Renew(ctx context.Context, listeners []netip.AddrPort, mark uint32, report func(error)) {
+	senders := make([]sender, len(listeners))
+	for i, l := range listeners {
+		senders[i] = sender{to: l, mark: mark, fd: -1}
+		defer senders[i].close()
+	}
+	tick := time.NewTicker(interval)
+	defer tick.Stop()
+	packet := []byte(query)
+	for id := uint16(1); ctx.Err() == nil; id++ {
+		binary.BigEndian.PutUint16(packet, id)
+		var errs error
+		for i := range senders {
+			if err := senders[i].send(packet); err != nil {
+				errs = errors.Join(errs, fmt.Errorf("query %s: %w", senders[i].to, err))
+			}
+		}
+		report(errs)
+		select {
+		case <-ctx.Done():
+		case <-tick.C:
+		}
+	}
+}
+
+type sender struct {
+	to   netip.AddrPort
+	mark uint32
+	fd   int
+}
+
+func (s *sender) send(packet []byte) error {
+	if s.fd < 0 {
+		if err := s.open(); err != nil {
+			s.close()
+			return err
+		}
+	}
+	// Only the kernel needs the replies, but left unread they would show in the
+	// node's statistics as receive errors.
+	var discard [1]byte
+	for range maxDrain {
+		if _, err := unix.Read(s.fd, discard[:]); err != nil {
+			break
+		}
+	}
+	return unix.Sendto(s.fd, packet, 0, sockaddr(s.to))
+}
+
+// open shares a port with any other instance, and passes over one that another
+// program holds: RPC services pick privileged ports at random.
+func (s *sender) open() error {
+	domain := unix.AF_INET6
+	if s.to.Addr().Is4() {
+		domain = unix.AF_INET
+	}
+	fd, err := unix.Socket(domain, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	s.fd = fd
+	if err := errors.Join(
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1),
+		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(s.mark)),
+	); err != nil {
+		return err
+	}
+	for port := uint16(rules.FirstLeasePort); port <= rules.LastLeasePort; port++ {
+		if err = unix.Bind(fd, sockaddr(netip.AddrPortFrom(s.to.Addr(), port))); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("bind a UDP port from %d to %d: %w", rules.FirstLeasePort, rules.LastLeasePort, err)
+}
+
+func (s *sender) close() {
+	if s.fd >= 0 {
+		_ = unix.Close(s.fd) // a datagram socket has nothing to flush
+		s.fd = -1
+	}
+}
+
+func sockaddr(a netip.AddrPort) unix.Sockaddr {
+	if a.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: a.Addr().As4(), Port: int(a.Port())}
+	}
+	return &unix.SockaddrInet6{Addr: a.Addr().As16(), Port: int(a.Port())}
+}

@@ -1,0 +1,36 @@
+package rules
+
+import (
+	"net/netip"
+	"reflect"
+	"testing"
+)
+
+func example() Spec {
+	return Spec{
+		Local:        []netip.Addr{netip.MustParseAddr("169.254.20.10"), netip.MustParseAddr("fd00::10")},
+		Fallback:     []netip.AddrPort{netip.MustParseAddrPort("10.244.2.2:5353"), netip.MustParseAddrPort("[fd00:244::2]:53")},
+		Listeners:    []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:253"), netip.MustParseAddrPort("[::1]:253")},
+		Nameservers:  []netip.Addr{netip.MustParseAddr("192.0.2.1")},
+		Retired:      []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:254")},
+		Tracked:      true,
+		UpstreamMark: 0x4c,
+		ProbeMark:    0x4b,
+	}
+}
+
+// Other versions read these lines, so they are spelled out.
+func TestRecord(t *testing.T) {
+	lines := []string{
+		"upstream-mark 0x4c", "probe-mark 0x4b", "tracked", "local 169.254.20.10", "local fd00::10",
+		"fallback 10.244.2.2:5353", "fallback [fd00:244::2]:53", "listener 127.0.0.1:253", "listener [::1]:253",
+		"nameserver 192.0.2.1", "retired 127.0.0.1:254",
+	}
+	if got := example().record(); !reflect.DeepEqual(got, lines) {
+		t.Errorf("got %q", got)
+	}
+	spec, writer := parseRecord(append(lines, "writer 12", "", "colour blue", "fallback nowhere", "local"))
+	if !reflect.DeepEqual(spec, example()) || writer != 12 {
+		t.Errorf("got %+v by %d", spec, writer)
+	}
+}
