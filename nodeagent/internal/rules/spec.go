@@ -22,10 +22,11 @@ import (
 const (
 	// DNSPort is where the daemon listens on each local address.
 	DNSPort = 53
-	// FirstLeasePort and LastLeasePort bound the source ports of self-queries.
-	// They are privileged, so that no ordinary process can renew a lease.
+	// FirstLeasePort is the lowest source port of self-queries. These ports are
+	// privileged, so that no ordinary process can renew a lease.
 	FirstLeasePort = 953
-	LastLeasePort  = 960
+	// LastLeasePort is the highest.
+	LastLeasePort = 960
 	// LeaseTime is how long the reply to one self-query attracts traffic.
 	LeaseTime = 500 * time.Millisecond
 	// Zone is the conntrack zone of the tracked UDP flows that the daemon serves.
