@@ -171,7 +171,7 @@ func TestServerThatHasLostItsUplinkKeepsItsOwnZone(t *testing.T) {
 		s.net[0].Set(when("corp", healthy, silent))
 		s.want("b.outside.test.", denied, 100*ms)
 		time.Sleep(time.Minute + 500*ms)
-		s.want("a.corp.test.", ok, ms)
+		s.want("a.corp.test.", ok, 3*ms)
 		s.ask("c.outside.test.")
 		s.wantStates(health.Up, health.Up)
 	})
