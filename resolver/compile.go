@@ -67,6 +67,13 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 		}
 		blocks = append(blocks, b)
 	}
+	for _, ip := range r.options.LocalIPs {
+		if own := netip.AddrPortFrom(ip, 53); tables[own] == nil {
+			for _, rt := range tables[netip.AddrPortFrom(netip.IPv6Unspecified(), 53)] {
+				tables[own] = append(tables[own], &route{zone: rt.zone, name: rt.name, block: rt.block})
+			}
+		}
+	}
 	for _, routes := range tables {
 		slices.SortFunc(routes, func(a, b *route) int { return cmp.Compare(len(b.zone), len(a.zone)) })
 	}

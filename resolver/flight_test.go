@@ -3,6 +3,7 @@ package resolver
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/miekg/dns"
@@ -95,6 +96,7 @@ func TestOneClientCannotFillAZone(t *testing.T) {
 			s.wantMetric(0, "keeldns_overloaded_total", "bound=zone")
 
 			time.Sleep(5 * time.Second)
+			synctest.Wait()
 			if f := s.blocks[0].forwards[0]; len(f.flights)+len(f.byClient)+f.waiters != 0 {
 				s.Errorf("left behind: %d flights, %d clients, %d waiters", len(f.flights), len(f.byClient), f.waiters)
 			}

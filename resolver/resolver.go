@@ -30,8 +30,17 @@ type Options struct {
 	Logger *slog.Logger
 	// Metrics may be nil.
 	Metrics prometheus.Registerer
-	// LocalIPs are addresses that may be bound before the host has them.
+	// LocalIPs are addresses that may be bound before the host has them. Under a
+	// wildcard on port 53, each still gets sockets of its own.
 	LocalIPs []netip.Addr
+	// Mark, unless 0, is the SO_MARK of upstream sockets. It needs Linux and
+	// CAP_NET_ADMIN.
+	Mark uint32
+	// Share reports whether an address that is in use may be bound all the same,
+	// which splits its queries with the other listener. Nil means never.
+	Share func(netip.AddrPort) bool
+	// Standby makes Apply open no socket until [Resolver.Listen] is called.
+	Standby bool
 }
 
 // Resolver is a DNS server. Its methods are safe for concurrent use.
@@ -48,6 +57,7 @@ type Resolver struct {
 
 	mu        sync.Mutex
 	closed    bool
+	standby   bool
 	endpoints map[netip.AddrPort]*endpoint
 	blocks    []*block
 	pools     map[poolKey]*pool
@@ -58,10 +68,11 @@ type Resolver struct {
 func New(o Options) *Resolver {
 	r := &Resolver{
 		options:   o,
+		standby:   o.Standby,
 		log:       cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		errorLogs: rate.NewLimiter(errorLogsPerSecond, errorLogsPerSecond),
 		epoch:     time.Now(),
-		dial:      func(addr netip.AddrPort, stray func()) race.Transport { return exchange.New(addr, stray) },
+		dial:      func(addr netip.AddrPort, stray func()) race.Transport { return exchange.New(addr, o.Mark, stray) },
 		pools:     make(map[poolKey]*pool),
 		supplied:  make(map[string]*supply),
 	}
@@ -96,53 +107,29 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 	if err != nil {
 		return nil, err
 	}
-	endpoints, err := r.bind(tables)
-	if err != nil {
-		return nil, err
+	endpoints := make(map[netip.AddrPort]*endpoint)
+	for addr := range tables {
+		endpoints[addr] = cmp.Or(r.endpoints[addr], &endpoint{resolver: r, addr: addr})
 	}
-
-	old := r.endpoints
-	r.blocks, r.endpoints = blocks, endpoints
-	r.syncPools()
-	for addr, e := range endpoints {
-		e.setRoutes(tables[addr])
-		if old[addr] == nil {
-			e.listener.Serve(e.handle)
+	var opened []*endpoint
+	if !r.standby {
+		if opened, err = r.bind(endpoints); err != nil {
+			return nil, err
 		}
 	}
-	r.checkLoops()
-	for addr, e := range old {
+
+	for addr, e := range r.endpoints {
 		if endpoints[addr] == nil {
 			gone = append(gone, e)
 		}
 	}
-	return gone, nil
-}
-
-// bind returns an endpoint for each address, opening those that are new.
-func (r *Resolver) bind(tables map[netip.AddrPort][]*route) (map[netip.AddrPort]*endpoint, error) {
-	endpoints := make(map[netip.AddrPort]*endpoint)
-	var opened []*endpoint
-	for addr := range tables {
-		if endpoints[addr] = r.endpoints[addr]; endpoints[addr] != nil {
-			continue
-		}
-		overlaps := func(e *endpoint) bool {
-			return e.addr.Port() == addr.Port() && (e.addr.Addr().IsUnspecified() || addr.Addr().IsUnspecified())
-		}
-		l, err := listen.Bind(addr, listen.Options{
-			Share:    slices.ContainsFunc(slices.AppendSeq(slices.Clone(opened), maps.Values(r.endpoints)), overlaps),
-			FreeBind: slices.Contains(r.options.LocalIPs, addr.Addr()),
-			Conns:    r.conns,
-		})
-		if err != nil {
-			closeEndpoints(opened)
-			return nil, err
-		}
-		endpoints[addr] = &endpoint{resolver: r, addr: addr, listener: l}
-		opened = append(opened, endpoints[addr])
+	r.blocks, r.endpoints = blocks, endpoints
+	r.syncPools()
+	for addr, e := range endpoints {
+		e.setRoutes(tables[addr])
 	}
-	return endpoints, nil
+	r.serve(opened)
+	return gone, nil
 }
 
 // Close stops taking queries, answers those that it has taken, and frees
@@ -159,16 +146,4 @@ func (r *Resolver) Close() {
 		p.Close()
 	}
 	r.background.Wait()
-}
-
-func closeEndpoints(endpoints []*endpoint) {
-	var all sync.WaitGroup
-	for _, e := range endpoints {
-		all.Go(func() {
-			e.listener.Stop()
-			e.waiting.Wait()
-			e.listener.Close()
-		})
-	}
-	all.Wait()
 }

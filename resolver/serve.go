@@ -16,11 +16,15 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
+// leaseName, in class CH, is how keeldns asks whether a listener is alive. It gets
+// NOERROR on every address, and is neither counted nor logged.
+const leaseName = "\x05lease\x07keeldns\x07invalid\x00"
+
 // endpoint is one address that we listen on.
 type endpoint struct {
 	resolver *Resolver
 	addr     netip.AddrPort
-	listener *listen.Listener
+	listener *listen.Listener // nil on standby
 	routes   atomic.Pointer[[]*route]
 	// unrouted counts the queries that are for none of the zones.
 	unrouted stats
@@ -74,6 +78,9 @@ func (e *endpoint) handle(out, packet []byte, c *listen.Client) []byte {
 			return nil
 		}
 		return req.Reject(out, verdict.Rcode())
+	}
+	if req.Class == dns.ClassCHAOS && string(req.Name()) == leaseName {
+		return req.Reject(out, dns.RcodeSuccess)
 	}
 	if req.route = e.route(req.Name()); req.route == nil {
 		req.counts = &e.unrouted[c.Worker]

@@ -42,7 +42,6 @@ func testBlock(zone string, addr netip.AddrPort) Block {
 type stage struct {
 	*testing.T
 	*Resolver
-	endpoint *endpoint
 	net      simnet.Net
 	registry *prometheus.Registry
 }
@@ -53,12 +52,10 @@ func play(t *testing.T, setup func(*Block), scripts []dnstest.Script, scenario f
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s := &stage{T: t, net: simnet.New(scripts...), registry: prometheus.NewRegistry()}
-		s.Resolver = New(Options{Metrics: s.registry})
+		s.Resolver = New(Options{Metrics: s.registry, Standby: true})
 		s.dial = s.net.Dial
-		s.endpoint = &endpoint{resolver: s.Resolver, addr: stageAddr}
 		defer func() {
 			time.Sleep(time.Minute) // for flights and sleeping scripts to end
-			s.endpoints = nil
 			s.Close()
 			time.Sleep(time.Minute)
 		}()
@@ -67,7 +64,6 @@ func play(t *testing.T, setup func(*Block), scripts []dnstest.Script, scenario f
 			setup(&b)
 		}
 		s.SetUpstreams(".", s.net.Upstreams(), true)
-		s.endpoints = map[netip.AddrPort]*endpoint{stageAddr: s.endpoint}
 		s.load(b)
 		time.Sleep(time.Second)
 		scenario(s)
@@ -83,12 +79,6 @@ func (s *stage) load(blocks ...Block) {
 
 func servers(scripts ...dnstest.Script) []dnstest.Script { return scripts }
 
-// mailbox is the way back to a simulated client.
-type mailbox chan []byte
-
-func (mailbox) Expect()                                              {}
-func (m mailbox) Reply(_ *listen.Client, render func([]byte) []byte) { m <- render(nil) }
-
 type result struct {
 	*dns.Msg
 	took time.Duration
@@ -103,7 +93,7 @@ func (s *stage) send(query *dns.Msg, from listen.Client) func() result {
 	}
 	box, start := make(mailbox, 1), time.Now()
 	from.Path = box
-	if reply := s.endpoint.handle(nil, packet, &from); reply != nil {
+	if reply := s.endpoints[stageAddr].handle(nil, packet, &from); reply != nil {
 		box <- reply
 	}
 	return func() result {

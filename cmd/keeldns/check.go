@@ -14,7 +14,7 @@ import (
 // Its output is itself a Corefile.
 func check(args []string, stdout, stderr io.Writer) error {
 	var o options
-	if err := parseFlags(o.flagSet(), args); err != nil {
+	if err := o.parse(args); err != nil {
 		return err
 	}
 	config, err := o.loadConfig()
@@ -27,6 +27,9 @@ func check(args []string, stdout, stderr io.Writer) error {
 	}
 
 	var out strings.Builder
+	if d.interceptHost {
+		fmt.Fprintf(&out, "# intercepting %v, from %s\n", d.node.nameservers.Servers, d.node.nameservers.Path)
+	}
 	var failed error
 	notes := config.Notes
 	for _, name := range slices.Sorted(maps.Keys(config.Sources)) {

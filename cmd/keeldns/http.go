@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -16,7 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/corefile"
 )
 
@@ -35,6 +32,7 @@ type sidePorts struct {
 	ready   http.Handler
 	metrics http.Handler
 	open    map[string]*sidePort
+	admin   *sidePort
 }
 
 type sidePort struct {
@@ -43,38 +41,30 @@ type sidePort struct {
 	done   chan struct{}
 }
 
+// newSidePorts opens the admin socket, which serves the probes from the start.
 func newSidePorts(d *daemon, metrics prometheus.Gatherer) *sidePorts {
-	return &sidePorts{
+	p := &sidePorts{
 		log:     d.log,
-		health:  verdict(func() error { return nil }),
+		health:  verdict(d.live),
 		ready:   verdict(d.ready),
 		metrics: promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true}),
 		open:    make(map[string]*sidePort),
 	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /health", p.health)
+	mux.Handle("GET /ready", p.ready)
+	p.admin = p.serve(d.runDir, mux, func() (net.Listener, error) { return admin.Listen(d.runDir) })
+	return p
 }
 
-func verdict(check func() error) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
-		if err := check(); err != nil {
+func verdict(check func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := check(r.Context()); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = io.WriteString(w, "OK") // the prober has gone
 	}
-}
-
-// ready reports whether every forward has somewhere to send queries. It ignores
-// whether they answer: an outage upstream is no reason to lose the cache too.
-func (d *daemon) ready() error {
-	if d.stopping.Load() {
-		return errors.New("stopping")
-	}
-	for name := range d.config.Load().Sources {
-		if !slices.ContainsFunc(d.resolver.Upstreams(name), func(s health.Status) bool { return s.State != health.Looping }) {
-			return fmt.Errorf("no usable upstream is known for %s", name)
-		}
-	}
-	return nil
 }
 
 func (p *sidePorts) apply(config *corefile.Config) {
@@ -93,36 +83,47 @@ func (p *sidePorts) apply(config *corefile.Config) {
 
 	for addr, port := range p.open {
 		if muxes[addr] == nil {
-			port.cancel()
-			<-port.done
+			port.close()
 			delete(p.open, addr)
 		}
 	}
 	for addr, mux := range muxes {
 		if port := p.open[addr]; port != nil {
 			port.mux.Store(mux)
-			continue
+		} else {
+			p.open[addr] = p.serve(addr, mux, func() (net.Listener, error) { return net.Listen("tcp", addr) })
 		}
-		ctx, cancel := context.WithCancel(context.Background())
-		port := &sidePort{cancel: cancel, done: make(chan struct{})}
-		port.mux.Store(mux)
-		p.open[addr] = port
-		go port.run(ctx, addr, p.log.With(slog.String("address", addr)))
 	}
 }
 
-func (p *sidePorts) close() { p.apply(new(corefile.Config)) }
+func (p *sidePorts) close() {
+	p.apply(new(corefile.Config))
+	p.admin.close()
+}
 
-func (port *sidePort) run(ctx context.Context, addr string, log *slog.Logger) {
+func (p *sidePorts) serve(name string, mux *http.ServeMux, listen func() (net.Listener, error)) *sidePort {
+	ctx, cancel := context.WithCancel(context.Background())
+	port := &sidePort{cancel: cancel, done: make(chan struct{})}
+	port.mux.Store(mux)
+	go port.run(ctx, listen, p.log.With(slog.String("address", name)))
+	return port
+}
+
+func (port *sidePort) close() {
+	port.cancel()
+	<-port.done
+}
+
+func (port *sidePort) run(ctx context.Context, listen func() (net.Listener, error), log *slog.Logger) {
 	defer close(port.done)
 	server := &http.Server{
-		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { port.mux.Load().ServeHTTP(w, r) }),
-		ReadTimeout: 2 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Second, MaxHeaderBytes: 16 << 10,
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { port.mux.Load().ServeHTTP(w, r) }),
+		ReadHeaderTimeout: 2 * time.Second, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Second, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	context.AfterFunc(ctx, func() { server.Close() })
 	for reported := false; ; reported = true {
-		l, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+		l, err := listen()
 		if err == nil {
 			if reported {
 				log.Info("serving HTTP")

@@ -26,7 +26,10 @@ var version string
 const usage = `Usage:
   keeldns [flags]          serve DNS
   keeldns check [flags]    validate as serving would, and print the effective config
-  keeldns cleanup          remove what -localip put on this host
+  keeldns ready [-live] [-run-dir directory]
+                           fail unless the daemon is ready, or with -live, alive
+  keeldns bypass [on|off]  leave this node's queries to cluster DNS, or take them back
+  keeldns cleanup          remove every address and rule that keeldns put on this host
   keeldns version
 
 Examples:
@@ -44,6 +47,8 @@ type command func(args []string, stdout, stderr io.Writer) error
 
 var commands = map[string]command{
 	"check":   check,
+	"ready":   probe,
+	"bypass":  bypass,
 	"cleanup": withoutArguments(func(io.Writer) error { return nodeagent.Cleanup() }),
 	"version": withoutArguments(printVersion),
 	"help":    withoutArguments(func(io.Writer) error { return flag.ErrHelp }),

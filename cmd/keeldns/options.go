@@ -8,9 +8,14 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/nodeagent"
 )
 
 // options holds the flags of serve and check.
@@ -22,6 +27,14 @@ type options struct {
 	nodeName    string
 	drainTaints []string
 	preferLocal bool
+
+	interceptHost           bool
+	hostResolvConf          string
+	tracked                 bool
+	upstreamMark, probeMark uint32
+	handoverNames           []string
+	skipHandoverCheck       bool
+	runDir                  string
 }
 
 func (o *options) flagSet() *flag.FlagSet {
@@ -32,7 +45,7 @@ func (o *options) flagSet() *flag.FlagSet {
 		}
 		return nil
 	})
-	flags.Func("localip", "put these comma-separated `addresses` on this host; needs CAP_NET_ADMIN", eachItem(func(item string) error {
+	flags.Func("localip", "serve the node on these comma-separated `addresses`, and fail open; needs CAP_NET_ADMIN", eachItem(func(item string) error {
 		ip, err := netip.ParseAddr(item)
 		if ip = ip.Unmap(); err == nil && !slices.Contains(o.localIPs, ip) {
 			o.localIPs = append(o.localIPs, ip)
@@ -47,7 +60,69 @@ func (o *options) flagSet() *flag.FlagSet {
 		return nil
 	}))
 	flags.BoolVar(&o.preferLocal, "prefer-local", false, "prefer backends on this node, then in its zone, instead of following topology hints")
+
+	flags.BoolVar(&o.interceptHost, "intercept-host", false, "race the host's own lookups among its nameservers; needs CAP_NET_ADMIN")
+	flags.StringVar(&o.hostResolvConf, "host-resolv-conf", "", "the `file` that lists the servers to intercept (default: /etc/resolv.conf, or what is behind its stub)")
+	flags.BoolVar(&o.tracked, "tracked", false, "keep pods' UDP queries in conntrack, for stateful network policies and firewalls")
+	o.upstreamMark, o.probeMark = nodeagent.DefaultUpstreamMark, nodeagent.DefaultProbeMark
+	flags.Func("upstream-mark", fmt.Sprintf("the packet `mark` of our queries to upstreams (default %#x)", o.upstreamMark), setMark(&o.upstreamMark))
+	flags.Func("probe-mark", fmt.Sprintf("the packet `mark` of our queries to ourselves (default %#x)", o.probeMark), setMark(&o.probeMark))
+	o.handoverNames = []string{clusterName}
+	flags.Func("handover-check", "besides each zone's SOA, comma-separated `names` that must resolve as well as in a running keeldns before this one joins it, or \"off\" (default "+clusterName+")", o.setHandoverCheck)
+	flags.StringVar(&o.runDir, "run-dir", admin.DefaultDir(), "the `directory` for the socket that \"keeldns ready\" uses")
 	return flags
+}
+
+func setMark(mark *uint32) func(string) error {
+	return func(text string) error {
+		n, err := strconv.ParseUint(text, 0, 32)
+		if err != nil || n == 0 {
+			return errors.New("a mark is a number other than 0, such as 0x4c")
+		}
+		*mark = uint32(n)
+		return nil
+	}
+}
+
+func (o *options) setHandoverCheck(list string) error {
+	if o.handoverNames, o.skipHandoverCheck = nil, list == "off"; o.skipHandoverCheck {
+		return nil
+	}
+	return eachItem(func(name string) error {
+		if _, ok := dns.IsDomainName(name); !ok {
+			return fmt.Errorf("%q is not a domain name", name)
+		}
+		o.handoverNames = append(o.handoverNames, name)
+		return nil
+	})(list)
+}
+
+// parse reads the flags, and refuses those that would have no effect.
+func (o *options) parse(args []string) error {
+	flags := o.flagSet()
+	err := parseFlags(flags, args)
+	flags.Visit(func(f *flag.Flag) {
+		var needs string
+		switch f.Name {
+		case "host-resolv-conf":
+			needs = unless(o.interceptHost, "-intercept-host")
+		case "tracked":
+			needs = unless(len(o.localIPs) > 0, "-localip")
+		case "upstream-mark", "probe-mark":
+			needs = unless(len(o.localIPs) > 0 || o.interceptHost, "-localip or -intercept-host")
+		}
+		if err == nil && needs != "" {
+			err = usageError{fmt.Errorf("-%s has no effect without %s", f.Name, needs)}
+		}
+	})
+	return err
+}
+
+func unless(met bool, need string) string {
+	if met {
+		return ""
+	}
+	return need
 }
 
 // eachItem makes a flag that takes a comma-separated list, and may be repeated.

@@ -48,7 +48,7 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 		case <-ctx.Done():
 		}
 	}
-	if err := d.resolver.Apply(config.Resolver); err != nil {
+	if err := d.resolver.Apply(d.served(config)); err != nil {
 		for _, s := range added {
 			s.stop()
 		}
@@ -63,21 +63,33 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 	}
 	maps.Copy(d.sources, added)
 	d.config.Store(config)
+	limitMemory(d.served(config))
 	for _, note := range config.Notes {
 		d.log.Info(note)
 	}
 	return nil
 }
 
-// reloadUntil rereads the Corefile when told to, and as often as it says, until
-// ctx ends. A bad one leaves the last good one in force.
-func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
-	auto := promauto.With(d.metrics)
-	failures := auto.NewCounter(prometheus.CounterOpts{Name: "coredns_reload_failed_total", Help: "Changed Corefiles that could not be loaded."})
-	current := auto.NewGauge(prometheus.GaugeOpts{Name: "keeldns_config_current", Help: "1 if the Corefile last read is the one in force."})
-	current.Set(1)
+// reloads reports on attempts to load a changed Corefile.
+type reloads struct {
+	failures  prometheus.Counter
+	current   prometheus.Gauge
+	lastFault string
+}
 
-	var lastFault string
+func newReloads(reg prometheus.Registerer) reloads {
+	auto := promauto.With(reg)
+	r := reloads{
+		failures: auto.NewCounter(prometheus.CounterOpts{Name: "coredns_reload_failed_total", Help: "Changed Corefiles that could not be loaded."}),
+		current:  auto.NewGauge(prometheus.GaugeOpts{Name: "keeldns_config_current", Help: "1 if the Corefile last read is the one in force."}),
+	}
+	r.current.Set(1)
+	return r
+}
+
+// reloadUntil rereads the Corefile when told to, and as often as it says, until
+// ctx ends.
+func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
 	for {
 		var poll <-chan time.Time
 		if c := d.config.Load(); c.Reload > 0 {
@@ -88,30 +100,43 @@ func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
 			return
 		case <-poll:
 		case <-told:
-			lastFault = "" // whoever asks is told again
+			d.reloads.lastFault = "" // whoever asks is told again
 		}
-		switch err := d.reload(ctx); {
-		case err == nil:
-			lastFault = ""
-			current.Set(1)
-		case err.Error() != lastFault:
-			lastFault = err.Error()
-			failures.Inc()
-			current.Set(0)
-			d.log.Error("reload failed; keeping the last good config", slog.String("error", lastFault))
-		}
+		d.reload(ctx)
 	}
 }
 
-func (d *daemon) reload(ctx context.Context) error {
+// reload applies the Corefile if it has changed. A bad one is reported once, and
+// leaves the last good one in force.
+func (d *daemon) reload(ctx context.Context) {
+	r := &d.reloads
+	switch err := d.tryReload(ctx); {
+	case err == nil:
+		r.lastFault = ""
+		r.current.Set(1)
+	case err.Error() != r.lastFault:
+		r.lastFault = err.Error()
+		r.failures.Inc()
+		r.current.Set(0)
+		d.log.Error("reload failed; keeping the last good config", slog.String("error", r.lastFault))
+	}
+}
+
+func (d *daemon) tryReload(ctx context.Context) error {
 	config, err := d.loadConfig()
 	if err != nil || config.String() == d.config.Load().String() {
 		return err
 	}
+	if d.phase.Load().serving {
+		d.claim(d.config.Load(), config)
+		defer func() {
+			d.claim(d.config.Load())
+			d.ports.apply(d.config.Load())
+		}()
+	}
 	if err := d.apply(ctx, config); err != nil {
 		return err
 	}
-	d.ports.apply(config)
-	d.log.Info("reloaded", slog.String("config", d.conf), slog.String("listen", listenAddresses(config)))
+	d.log.Info("reloaded", slog.String("config", d.conf), slog.String("listen", fmt.Sprint(d.addresses(config))))
 	return nil
 }

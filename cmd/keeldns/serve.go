@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -20,7 +19,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/handover"
 	"github.com/keeldns/keeldns/internal/logqueue"
+	"github.com/keeldns/keeldns/internal/selfquery"
 	"github.com/keeldns/keeldns/nodeagent"
 	"github.com/keeldns/keeldns/resolver"
 )
@@ -32,17 +33,23 @@ type daemon struct {
 	log      *slog.Logger
 	metrics  prometheus.Registerer
 	resolver *resolver.Resolver
-	host     *nodeagent.Host    // nil without -localip
+	node     *node              // nil without -localip or -intercept-host
 	cluster  *nodeagent.Cluster // nil until a config names a Service
 	sources  map[string]*source
+	claims   *handover.Claims
+	self     selfquery.Client
 	ports    *sidePorts
-	config   atomic.Pointer[corefile.Config]
-	stopping atomic.Bool
+	reloads  reloads
+
+	// These are shared with the probes.
+	config       atomic.Pointer[corefile.Config]
+	phase        atomic.Pointer[phase]
+	hadUpstreams atomic.Bool
 }
 
 func serve(args []string, stderr io.Writer) error {
 	var o options
-	if err := parseFlags(o.flagSet(), args); err != nil {
+	if err := o.parse(args); err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -66,39 +73,54 @@ func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr i
 	}).Inc)
 	defer logs.Close()
 
-	d := &daemon{options: o, log: slog.New(slog.NewJSONHandler(logs, nil)), metrics: registry, sources: make(map[string]*source)}
+	d := &daemon{
+		options: o, log: slog.New(slog.NewJSONHandler(logs, nil)), metrics: registry,
+		sources: make(map[string]*source), claims: handover.NewClaims(), reloads: newReloads(registry),
+	}
 	if err := d.prepare(); err != nil {
 		return err
 	}
-	d.resolver = resolver.New(resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs})
+	d.phase.Store(&phase{why: "starting"})
+	settings := resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs, Share: d.claims.Shared, Standby: true}
+	if d.node != nil {
+		settings.Mark, d.self.Mark = o.upstreamMark, o.probeMark
+	}
+	d.resolver = resolver.New(settings)
 	d.ports = newSidePorts(d, registry)
+	if d.node != nil {
+		d.node.start()
+	}
 	defer d.close()
 
-	// Listen first, and attract traffic second.
 	if err := d.apply(ctx, config); err != nil {
 		return err
 	}
-	if d.host != nil {
-		if err := d.host.Attach(); err != nil {
-			return err
+	if err := d.start(ctx); err != nil {
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // being stopped on standby is no failure
 		}
+		return err
 	}
-	d.ports.apply(config)
 	d.log.Info("serving", slog.String("version", buildVersion()), slog.String("config", cmp.Or(o.conf, "built-in")),
-		slog.String("listen", listenAddresses(config)))
+		slog.String("listen", fmt.Sprint(d.addresses(d.config.Load()))))
 
 	d.reloadUntil(ctx, reload)
 
-	d.stopping.Store(true)
+	d.phase.Store(&phase{why: "stopping"})
 	lameduck := d.config.Load().Lameduck
 	d.log.Info("stopping", slog.String("lameduck", lameduck.String()))
 	time.Sleep(lameduck)
 	return nil
 }
 
-// close lets the resolver finish its queries while its sources still follow.
+// close stops attracting queries, and then lets the resolver finish those that it
+// has while its sources still follow.
 func (d *daemon) close() {
+	if d.node != nil {
+		d.node.leave()
+	}
 	d.resolver.Close()
+	d.claim()
 	for _, s := range d.sources {
 		s.stop()
 	}
@@ -117,9 +139,7 @@ func newRegistry() *prometheus.Registry {
 
 // prepare checks the flags that are about the node, and changes nothing on it.
 func (d *daemon) prepare() (err error) {
-	if len(d.localIPs) > 0 {
-		d.host, err = nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: d.localIPs, Logger: d.log, Metrics: d.metrics})
-	}
+	d.node, err = newNode(d)
 	return errors.Join(err, d.clusterConfig().Validate())
 }
 
@@ -130,13 +150,10 @@ func (d *daemon) clusterConfig() nodeagent.ClusterConfig {
 	}
 }
 
-func listenAddresses(config *corefile.Config) string {
-	var addrs []string
-	for _, block := range config.Resolver.Blocks {
-		for _, route := range block.Routes {
-			addrs = append(addrs, route.Addr.String())
-		}
+// served is all that the resolver does under config.
+func (d *daemon) served(config *corefile.Config) resolver.Config {
+	if d.node == nil {
+		return config.Resolver
 	}
-	slices.Sort(addrs)
-	return strings.Join(slices.Compact(addrs), " ")
+	return d.node.withInterception(config.Resolver)
 }

@@ -68,7 +68,7 @@ func (r *running) configure(directives string) string {
 }
 
 func (r *running) start(o options, directives string) {
-	o.conf = r.configure(directives)
+	o.conf, o.runDir = r.configure(directives), filepath.Join(r.dir, "run")
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- runDaemon(ctx, o, r.reload, r) }()

@@ -29,6 +29,7 @@ type source struct {
 	mu       sync.Mutex
 	files    map[string]resolvconf.File
 	backends []health.Upstream
+	synced   bool // the backends came from the API server
 }
 
 // openSource reads a source's files. Even with an error, they hold the warnings.
@@ -39,7 +40,7 @@ func (d *daemon) openSource(name string, config *corefile.Config) (*source, erro
 	for _, old := range d.sources {
 		if s.Service != nil && old.Service != nil && *s.Service == *old.Service {
 			old.mu.Lock()
-			s.backends = old.backends
+			s.backends, s.synced = old.backends, old.synced
 			old.mu.Unlock()
 		}
 	}
@@ -76,10 +77,22 @@ func (s *source) start() {
 	if s.Service != nil {
 		s.followers.Go(func() {
 			d.cluster.Follow(ctx, s.Service.Namespace, s.Service.Name, func(backends []health.Upstream) {
-				s.update(func() { s.backends = backends })
+				s.update(func() { s.backends, s.synced = backends, true })
 			})
 		})
 	}
+}
+
+// seed supplies backends to use, last of all, until the API server names some.
+func (s *source) seed(addrs []netip.AddrPort) {
+	s.update(func() {
+		if s.synced {
+			return
+		}
+		for _, addr := range addrs {
+			s.backends = append(s.backends, health.Upstream{Addr: addr, Tier: health.Lapsed, Reason: "found in the fail-open rules"})
+		}
+	})
 }
 
 func (s *source) stop() {

@@ -10,6 +10,8 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+
+	"github.com/keeldns/keeldns/internal/sockmark"
 )
 
 // Request is one message to send.
@@ -43,9 +45,9 @@ type Client struct {
 	tcp tcpPool
 }
 
-// New returns a client that has opened nothing yet.
-func New(addr netip.AddrPort, stray func()) *Client {
-	c := &Client{addr: addr, stray: stray}
+// New returns a client that has opened nothing yet. Its sockets will have mark.
+func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
+	c := &Client{addr: addr, dialer: sockmark.Dialer(mark), stray: stray}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.udp.open = make(map[*udpSocket]struct{})
 	c.tcp.turns = make(chan struct{}, maxTCPConns)

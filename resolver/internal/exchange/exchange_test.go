@@ -68,7 +68,7 @@ func start(t *testing.T) (*Client, *recorder) {
 	if r.Server, err = dnstest.Start("127.0.0.1", r.script); err != nil {
 		t.Fatal(err)
 	}
-	c := New(r.Addr, func() {})
+	c := New(r.Addr, 0, func() {})
 	t.Cleanup(r.Close)
 	t.Cleanup(c.Close)
 	return c, r
@@ -154,7 +154,7 @@ func TestOnlyAMatchingReplyEndsTheWait(t *testing.T) {
 	}
 	server, stranger := listen(), listen()
 	var strays atomic.Int32
-	c := New(server.LocalAddr().(*net.UDPAddr).AddrPort(), func() { strays.Add(1) })
+	c := New(server.LocalAddr().(*net.UDPAddr).AddrPort(), 0, func() { strays.Add(1) })
 	defer c.Close()
 	wait, _ := send(t, c, "a.test.", Request{})
 

@@ -12,6 +12,7 @@ import (
 type Conns struct {
 	limit   int
 	evicted func()
+	stalled chan struct{}
 
 	mu       sync.Mutex
 	byClient map[netip.Addr]map[*tcpConn]struct{}
@@ -21,7 +22,7 @@ type Conns struct {
 // NewConns returns an empty group, which calls evicted for each connection that
 // it closes to make room.
 func NewConns(limit int, evicted func()) *Conns {
-	return &Conns{limit: limit, evicted: evicted, byClient: make(map[netip.Addr]map[*tcpConn]struct{})}
+	return &Conns{limit: limit, evicted: evicted, stalled: make(chan struct{}, maxStalled), byClient: make(map[netip.Addr]map[*tcpConn]struct{})}
 }
 
 // Len is the number of open connections.

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -22,6 +23,11 @@ const (
 	// maxPipelined is how many of one connection's queries may be unanswered
 	// before we stop reading from it.
 	maxPipelined = 64
+	// maxStalled is how many connections may be holding a reply that their client
+	// has no room for. Any more are closed.
+	maxStalled = 64
+	// tcpSendBuffer keeps the kernel from holding megabytes for such a client.
+	tcpSendBuffer = 16 << 10
 )
 
 type tcpConn struct {
@@ -48,6 +54,7 @@ func (l *Listener) accept(h Handler) {
 			time.Sleep(50 * time.Millisecond) // out of descriptors or memory, for now
 			continue
 		}
+		_ = conn.SetWriteBuffer(tcpSendBuffer) // fails only once closed
 		from := conn.RemoteAddr().(*net.TCPAddr).AddrPort()
 		from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
 		c := &tcpConn{TCPConn: conn, listener: l, client: from.Addr(), owed: make(chan struct{}, maxPipelined)}
@@ -130,11 +137,34 @@ func (c *tcpConn) Reply(_ *Client, render func([]byte) []byte) {
 // write frames and sends reply, which was rendered at buf[2:] if it fitted there.
 func (c *tcpConn) write(buf, reply []byte) {
 	framed := append(binary.BigEndian.AppendUint16(buf[:0], uint16(len(reply))), reply...)
-	err := c.SetWriteDeadline(time.Now().Add(tcpWriteTime))
-	if err == nil {
-		_, err = c.Write(framed)
+	if c.send(framed) != nil {
+		// Half a message may have gone. A reset also frees what the kernel holds.
+		_ = c.SetLinger(0) // fails only once closed
+		c.Close()
 	}
-	if err != nil {
-		c.Close() // half a message may have gone
+}
+
+var errTooManyStalled = errors.New("too many clients are not reading their replies")
+
+func (c *tcpConn) send(data []byte) error {
+	raw, err := c.SyscallConn()
+	if err = errors.Join(err, c.SetWriteDeadline(time.Now().Add(tcpWriteTime))); err != nil {
+		return err
 	}
+	sent := 0
+	if err := raw.Write(func(fd uintptr) bool {
+		sent, _ = syscall.Write(int(fd), data) // Write, below, meets any error again
+		return true
+	}); err != nil || sent == len(data) {
+		return err
+	}
+	stalled := c.listener.conns.stalled
+	select {
+	case stalled <- struct{}{}:
+		defer func() { <-stalled }()
+	default:
+		return errTooManyStalled
+	}
+	_, err = c.Write(data[max(sent, 0):])
+	return err
 }

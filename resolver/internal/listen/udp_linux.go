@@ -41,7 +41,7 @@ func (s *udpSocket) serve(h Handler) {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
 	defer close(stopped)
-	for worker := 1; worker < min(runtime.GOMAXPROCS(0), Workers); worker++ {
+	for worker := 1; worker < Workers; worker++ {
 		helpers.Go(func() { s.help(h, worker, backlog, stopped) })
 	}
 
@@ -90,6 +90,9 @@ func (s *udpSocket) help(h Handler, worker int, backlog, stopped <-chan struct{}
 		case <-stopped:
 			return
 		case <-backlog:
+		}
+		if worker >= runtime.GOMAXPROCS(0) {
+			continue // asked each time, since the process may be moved to other CPUs
 		}
 		if b == nil {
 			b = newBatch(s, h, worker)

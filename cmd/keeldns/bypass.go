@@ -1,0 +1,32 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+
+	"github.com/keeldns/keeldns/nodeagent"
+)
+
+// bypass sets or shows the off switch. It talks to the kernel alone, so it works
+// whatever state the daemon is in.
+func bypass(args []string, stdout, _ io.Writer) error {
+	flags := flag.NewFlagSet("keeldns", flag.ContinueOnError)
+	switch {
+	case len(args) == 1 && (args[0] == "on" || args[0] == "off"):
+		if err := nodeagent.SetBypass(args[0] == "on"); err != nil {
+			return err
+		}
+	case len(args) > 0:
+		if err := parseFlags(flags, args); errors.Is(err, flag.ErrHelp) {
+			return err
+		}
+		return usageError{errors.New(`bypass takes "on", "off" or nothing`)}
+	}
+	on, err := nodeagent.Bypassed()
+	if err == nil {
+		_, err = fmt.Fprintln(stdout, "bypass is", map[bool]string{true: "on", false: "off"}[on])
+	}
+	return err
+}

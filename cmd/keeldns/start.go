@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/handover"
+)
+
+// compareEvery is how often a successor that is held back tries again.
+const compareEvery = 500 * time.Millisecond
+
+// start takes the daemon from standby to serving: it proves itself beside any
+// predecessor, listens, and only then attracts traffic.
+func (d *daemon) start(ctx context.Context) error {
+	if err := d.awaitHandover(ctx); err != nil {
+		return err
+	}
+	if d.node != nil {
+		d.node.seed()
+	}
+	d.claim(d.config.Load())
+	if err := d.resolver.Listen(); err != nil {
+		return err
+	}
+	if d.node != nil {
+		if err := d.node.attach(); err != nil {
+			return err
+		}
+	}
+	d.phase.Store(&phase{serving: true})
+	d.ports.apply(d.config.Load())
+	d.notifySystemd()
+	return nil
+}
+
+// awaitHandover returns once binding would make no answer worse, so that a wrong
+// config stalls a rollout instead of breaking nodes.
+func (d *daemon) awaitHandover(ctx context.Context) error {
+	for reported := ""; !d.skipHandoverCheck; {
+		successor := handover.Successor{Config: d.served(d.config.Load()), Resolver: d.resolver, Client: d.self, Names: d.handoverNames}
+		err := successor.Compare(ctx, d.claims.Others())
+		if err == nil || ctx.Err() != nil {
+			break
+		}
+		if err.Error() != reported {
+			reported = err.Error()
+			d.phase.Store(&phase{why: "leaving the running keeldns to serve: " + reported})
+			d.log.Warn("leaving the running keeldns to serve; mend the config, or if this is meant, use -handover-check off",
+				slog.String("reason", reported))
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(compareEvery):
+			d.reload(ctx) // the mend may come in place
+		}
+	}
+	return ctx.Err()
+}
+
+// claim tells other instances that we listen, or are about to, as configs say.
+func (d *daemon) claim(configs ...*corefile.Config) {
+	var addrs []netip.AddrPort
+	for _, config := range configs {
+		addrs = append(addrs, d.addresses(config)...)
+	}
+	if err := d.claims.Set(addrs); err != nil {
+		d.log.Warn("a successor will not be able to start beside this instance", slog.String("error", err.Error()))
+	}
+}
+
+// addresses lists every address that has sockets under config.
+func (d *daemon) addresses(config *corefile.Config) []netip.AddrPort {
+	var addrs []netip.AddrPort
+	for _, block := range d.served(config).Blocks {
+		for _, route := range block.Routes {
+			addrs = append(addrs, route.Addr)
+		}
+	}
+	for _, ip := range d.localIPs {
+		addrs = append(addrs, netip.AddrPortFrom(ip, 53))
+	}
+	slices.SortFunc(addrs, netip.AddrPort.Compare)
+	return slices.Compact(addrs)
+}
+
+// notifySystemd lets the units that are ordered after ours start.
+func (d *daemon) notifySystemd() {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return
+	}
+	conn, err := net.Dial("unixgram", socket)
+	if err == nil {
+		defer conn.Close()
+		_, err = conn.Write([]byte("READY=1"))
+	}
+	if err != nil {
+		d.log.Warn("cannot tell systemd that we are ready", slog.String("error", err.Error()))
+	}
+}

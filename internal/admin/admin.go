@@ -1,0 +1,132 @@
+// Package admin connects the operator's commands to a running daemon, by HTTP
+// over a Unix socket that only the daemon's user can open.
+//
+// Two instances may share a directory, so each has a socket of its own there, named
+// by when it started. A command talks to the newest that is running.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	suffix  = ".sock"
+	maxBody = 1 << 20
+)
+
+// DefaultDir is where this user's daemons keep their sockets.
+func DefaultDir() string {
+	if uid := os.Geteuid(); uid != 0 {
+		return filepath.Join(os.TempDir(), fmt.Sprint("keeldns-", uid))
+	}
+	return "/run/keeldns"
+}
+
+// Listen opens a new socket in dir, and removes those that killed daemons left.
+// Closing it removes the socket, and dir too if Listen made it and it is empty.
+func Listen(dir string) (net.Listener, error) {
+	err := os.Mkdir(dir, 0o700)
+	made := err == nil
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return nil, err
+	}
+	if owner := info.Sys().(*syscall.Stat_t).Uid; owner != 0 && int(owner) != os.Geteuid() {
+		return nil, fmt.Errorf("%s belongs to another user", dir)
+	}
+	for _, path := range sockets(dir) {
+		if conn, err := net.Dial("unix", path); err == nil {
+			conn.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			os.Remove(path)
+		}
+	}
+
+	// It gets its name only once it listens, and is closed to others.
+	path := filepath.Join(dir, fmt.Sprintf("%016x", time.Now().UnixNano()))
+	socket, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	l := &listener{Listener: socket, remove: []string{path + suffix}}
+	if made {
+		l.remove = append(l.remove, dir)
+	}
+	if err := errors.Join(os.Chmod(path, 0o600), os.Rename(path, path+suffix)); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+type listener struct {
+	net.Listener
+	remove []string
+}
+
+func (l *listener) Close() error {
+	err := l.Listener.Close()
+	for _, path := range l.remove {
+		os.Remove(path)
+	}
+	return err
+}
+
+// sockets lists the sockets in dir, newest first.
+func sockets(dir string) []string {
+	entries, _ := os.ReadDir(dir) // a directory that cannot be read has none for us
+	var paths []string
+	for _, e := range slices.Backward(entries) {
+		if stamp, ours := strings.CutSuffix(e.Name(), suffix); ours && len(stamp) == 16 && e.Type() == fs.ModeSocket {
+			paths = append(paths, filepath.Join(dir, e.Name()))
+		}
+	}
+	return paths
+}
+
+// Get returns the daemon's reply to a request, or as an error its reason for refusing.
+func Get(ctx context.Context, dir, path string) (string, error) {
+	client := http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			for _, socket := range sockets(dir) {
+				if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); !errors.Is(err, syscall.ECONNREFUSED) {
+					return conn, err
+				}
+			}
+			return nil, fmt.Errorf("no keeldns of this user is running with -run-dir %s", dir)
+		},
+	}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://keeldns"+path, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		if ctx.Err() != nil {
+			return "", errors.New("keeldns does not answer")
+		}
+		return "", errors.Unwrap(err) // the URL means nothing to the operator
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
+	if err == nil && response.StatusCode != http.StatusOK {
+		return "", errors.New(strings.TrimSpace(string(body)))
+	}
+	return string(body), err
+}

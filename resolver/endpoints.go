@@ -1,0 +1,112 @@
+package resolver
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/keeldns/keeldns/resolver/internal/listen"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// Listen ends [Options.Standby] by opening every socket, or returns an error and
+// opens none.
+func (r *Resolver) Listen() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	opened, err := r.bind(r.endpoints)
+	if err == nil {
+		r.standby = false
+		r.serve(opened)
+	}
+	return err
+}
+
+// Exchange answers a query as if it had come to addr over UDP from this host.
+// It uses no socket of ours, so it works on standby.
+func (r *Resolver) Exchange(addr netip.AddrPort, query []byte) ([]byte, error) {
+	later := make(mailbox, 1)
+	from := listen.Client{Addr: netip.AddrPortFrom(netip.IPv6Loopback(), 0), Path: later}
+	// The lock keeps the endpoint from being closed before the query counts as waiting.
+	r.mu.Lock()
+	e := r.endpoints[listenAddr(addr)]
+	if e == nil {
+		r.mu.Unlock()
+		return nil, fmt.Errorf("no zone is served on %v", addr)
+	}
+	reply := e.handle(nil, query, &from)
+	r.mu.Unlock()
+	switch {
+	case reply != nil:
+		return reply, nil
+	case new(wire.Query).Parse(query) == wire.Drop:
+		return nil, errors.New("the packet is not a query")
+	}
+	return <-later, nil
+}
+
+// mailbox is the way back to a client in this process.
+type mailbox chan []byte
+
+func (mailbox) Expect()                                              {}
+func (m mailbox) Reply(_ *listen.Client, render func([]byte) []byte) { m <- render(nil) }
+
+// bind opens the sockets of all the endpoints that have none, or of none of them.
+func (r *Resolver) bind(endpoints map[netip.AddrPort]*endpoint) (opened []*endpoint, err error) {
+	ours := slices.AppendSeq(slices.Collect(maps.Values(r.endpoints)), maps.Values(endpoints))
+	// Wildcards go first: one that only joined our own sockets would overlook a
+	// stranger on any other address.
+	order := slices.SortedFunc(maps.Keys(endpoints), func(a, b netip.AddrPort) int {
+		return index(b.Addr().IsUnspecified()) - index(a.Addr().IsUnspecified())
+	})
+	for _, addr := range order {
+		e := endpoints[addr]
+		if e.listener != nil {
+			continue
+		}
+		overlaps := func(other *endpoint) bool {
+			return other.listener != nil && other.addr.Port() == addr.Port() && (other.addr.Addr().IsUnspecified() || addr.Addr().IsUnspecified())
+		}
+		e.listener, err = listen.Bind(addr, listen.Options{
+			Share:    slices.ContainsFunc(ours, overlaps) || r.options.Share != nil && r.options.Share(addr),
+			FreeBind: slices.Contains(r.options.LocalIPs, addr.Addr()),
+			Conns:    r.conns,
+		})
+		if err != nil {
+			for _, e := range opened {
+				e.listener.Close()
+				e.listener = nil
+			}
+			return nil, err
+		}
+		opened = append(opened, e)
+	}
+	return opened, nil
+}
+
+func (r *Resolver) serve(opened []*endpoint) {
+	for _, e := range opened {
+		e.listener.Serve(e.handle)
+	}
+	if !r.standby { // a test could not come back to us
+		r.checkLoops()
+	}
+}
+
+func closeEndpoints(endpoints []*endpoint) {
+	var all sync.WaitGroup
+	for _, e := range endpoints {
+		if e.listener == nil {
+			continue
+		}
+		all.Go(func() {
+			e.listener.Stop()
+			e.waiting.Wait()
+			e.listener.Close()
+		})
+	}
+	all.Wait()
+}
