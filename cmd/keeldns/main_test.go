@@ -55,7 +55,16 @@ func TestCommandLine(t *testing.T) {
 		"check good":                                {2, "", `unexpected argument "good"`},
 		"check -local-ip 169.254.20.10":             {2, "", "unknown flag -local-ip; did you mean -localip?"},
 		"chek":                                      {2, "", `unknown command "chek"; did you mean check?`},
-		"version now":                               {2, "", `unexpected argument "now"`},
+		"check -tracked":                            {2, "", "-tracked has no effect without -localip"},
+		"check -probe-mark 1":                       {2, "", "-probe-mark has no effect without"},
+		"check -host-resolv-conf x":                 {2, "", "has no effect without -intercept-host"},
+		"check -upstream-mark 0":                    {2, "", "a mark is a number other than 0"},
+		"check -handover-check a..b":                {2, "", "is not a domain name"},
+		"check -conf good -localip 169.254.20.10 -upstream-mark 0x4000": {1, "", "bits that network plugins use"},
+		"check -conf good -intercept-host -host-root .":                 {0, "# intercepting [192.0.2.1:53], from /etc/resolv.conf", ""},
+		"bypass maybe":     {2, "", `bypass takes "on", "off" or nothing`},
+		"ready -run-dir .": {1, "", "no keeldns of this user is running"},
+		"version now":      {2, "", `unexpected argument "now"`},
 	} {
 		var stdout, stderr strings.Builder
 		code := run(strings.Fields(args), &stdout, &stderr)

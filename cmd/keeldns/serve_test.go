@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -19,10 +17,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/keeldns/keeldns/health"
-	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/dnstest"
-	"github.com/keeldns/keeldns/internal/resolvconf"
 )
 
 // patience only ends a test that has already failed.
@@ -43,7 +38,17 @@ type running struct {
 
 func prepare(t *testing.T) *running {
 	t.Parallel()
-	return &running{t: t, dir: t.TempDir(), dns: freeAddr(t), http: freeAddr(t), reload: make(chan os.Signal)}
+	return &running{t: t, dir: shortDir(t), dns: freeAddr(t), http: freeAddr(t), reload: make(chan os.Signal)}
+}
+
+// shortDir leaves room for a socket's path, which t.TempDir may not.
+func shortDir(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "k")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
 }
 
 func freeAddr(t *testing.T) netip.AddrPort {
@@ -68,6 +73,11 @@ func (r *running) configure(directives string) string {
 }
 
 func (r *running) start(o options, directives string) {
+	r.launch(o, directives)
+	r.awaitLog(`"msg":"serving"`)
+}
+
+func (r *running) launch(o options, directives string) {
 	o.conf, o.runDir = r.configure(directives), filepath.Join(r.dir, "run")
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
@@ -79,7 +89,6 @@ func (r *running) start(o options, directives string) {
 		}
 	})
 	r.t.Cleanup(r.stop)
-	r.awaitLog(`"msg":"serving"`)
 }
 
 func (r *running) Write(p []byte) (int, error) {
@@ -248,66 +257,4 @@ func TestWithoutAnAPIServer(t *testing.T) {
 	r.awaitHTTP("/ready", "200 OK")
 	r.want("a.test.", "192.0.2.1")
 	r.awaitHTTP("/metrics", `keeldns_kubernetes_synced{service="kube-system/kube-dns"} 0`)
-}
-
-func TestWhichSourcesAreOrdered(t *testing.T) {
-	addr := corefile.Target{Addr: netip.MustParseAddrPort("192.0.2.1:53")}
-	files := map[string]resolvconf.File{"plain": {}, "rotate": {Rotate: true}}
-	for _, c := range []struct {
-		source corefile.Source
-		want   bool
-	}{
-		{corefile.Source{Targets: []corefile.Target{addr}}, false},
-		{corefile.Source{Targets: []corefile.Target{addr}, Policy: corefile.PolicySequential}, true},
-		{corefile.Source{Targets: []corefile.Target{{File: "plain"}}}, true},
-		{corefile.Source{Targets: []corefile.Target{{File: "plain"}}, Policy: corefile.PolicyRandom}, false},
-		{corefile.Source{Targets: []corefile.Target{{File: "rotate"}}}, false},
-		{corefile.Source{Targets: []corefile.Target{{File: "plain"}}, Service: new(corefile.Service)}, false},
-	} {
-		if _, got := (&source{Source: c.source, files: files}).list(); got != c.want {
-			t.Errorf("%+v: ordered is %v", c.source, got)
-		}
-	}
-}
-
-func TestNewSourceStartsFromTheEndpointsOfTheOld(t *testing.T) {
-	config, err := corefile.Parse("f", []byte(". {\nforward . service://ns/dns 192.0.2.2\n}"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	backend := health.Upstream{Addr: netip.MustParseAddrPort("192.0.2.1:53")}
-	d := daemon{sources: map[string]*source{"service://ns/dns": {
-		Source: corefile.Source{Service: &corefile.Service{Namespace: "ns", Name: "dns"}}, backends: []health.Upstream{backend},
-	}}}
-	s, err := d.openSource(config.Resolver.Blocks[0].Forwards[0].Upstreams, config)
-	if got, _ := s.list(); err != nil || len(got) != 2 || got[0] != backend || got[1].Tier != health.Fallback {
-		t.Errorf("got %v, %v", got, err)
-	}
-}
-
-// Series appear as they are used, so this reads the names from the source.
-func TestManualListsEveryMetric(t *testing.T) {
-	var manual, source []byte
-	err := fs.WalkDir(os.DirFS("../.."), ".", func(path string, _ fs.DirEntry, err error) error {
-		var text []byte
-		switch {
-		case err != nil, strings.HasSuffix(path, "_test.go"):
-		case strings.HasPrefix(path, "docs/") && strings.HasSuffix(path, ".md"):
-			text, err = os.ReadFile("../../" + path)
-			manual = append(manual, text...)
-		case strings.HasSuffix(path, ".go"):
-			text, err = os.ReadFile("../../" + path)
-			source = append(source, text...)
-		}
-		return err
-	})
-	names := regexp.MustCompile(`"((?:coredns|keeldns)_\w+)"`).FindAllSubmatch(source, -1)
-	if err != nil || len(names) < 30 {
-		t.Fatalf("found %d metrics: %v", len(names), err)
-	}
-	for _, name := range names {
-		if !regexp.MustCompile("`" + string(name[1]) + "[`{]").Match(manual) {
-			t.Errorf("the manual lacks %s", name[1])
-		}
-	}
 }

@@ -45,7 +45,7 @@ func (d *daemon) start(ctx context.Context) error {
 func (d *daemon) awaitHandover(ctx context.Context) error {
 	for reported := ""; !d.skipHandoverCheck; {
 		successor := handover.Successor{Config: d.served(d.config.Load()), Resolver: d.resolver, Client: d.self, Names: d.handoverNames}
-		err := successor.Compare(ctx, d.claims.Others())
+		err := successor.Compare(ctx, d.claims.Others(d.addresses(d.config.Load())...))
 		if err == nil || ctx.Err() != nil {
 			break
 		}

@@ -59,7 +59,7 @@ func Listen(dir string) (net.Listener, error) {
 
 	// It gets its name only once it listens, and is closed to others.
 	path := filepath.Join(dir, fmt.Sprintf("%016x", time.Now().UnixNano()))
-	socket, err := net.Listen("unix", path)
+	socket, err := net.Listen("unix", path+".open")
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +67,7 @@ func Listen(dir string) (net.Listener, error) {
 	if made {
 		l.remove = append(l.remove, dir)
 	}
-	if err := errors.Join(os.Chmod(path, 0o600), os.Rename(path, path+suffix)); err != nil {
+	if err := errors.Join(os.Chmod(path+".open", 0o600), os.Rename(path+".open", path+suffix)); err != nil {
 		l.Close()
 		return nil, err
 	}

@@ -54,13 +54,16 @@ func (c *Claims) Set(addrs []netip.AddrPort) error {
 	return nil
 }
 
-// Others returns the addresses on which another instance listens. A claim counts
-// only while its port is taken, since any process could make one.
-func (c *Claims) Others() []netip.AddrPort {
+// Others returns the addresses, in the way of any of ours, on which another
+// instance listens. A claim counts only while its port is taken, since any process
+// could make one.
+func (c *Claims) Others(ours ...netip.AddrPort) []netip.AddrPort {
 	var others []netip.AddrPort
 	for _, name := range published(claimPrefix) {
 		text, instance, _ := strings.Cut(name, "/")
-		if addr, err := netip.ParseAddrPort(text); err == nil && instance != c.instance && !slices.Contains(others, addr) && taken(addr) {
+		addr, err := netip.ParseAddrPort(text)
+		if err == nil && instance != c.instance && !slices.Contains(others, addr) &&
+			slices.ContainsFunc(ours, func(a netip.AddrPort) bool { return overlap(a, addr) }) && taken(addr) {
 			others = append(others, addr)
 		}
 	}
@@ -68,9 +71,7 @@ func (c *Claims) Others() []netip.AddrPort {
 }
 
 // Shared reports whether another instance has a socket in the way of addr.
-func (c *Claims) Shared(addr netip.AddrPort) bool {
-	return slices.ContainsFunc(c.Others(), func(other netip.AddrPort) bool { return overlap(addr, other) })
-}
+func (c *Claims) Shared(addr netip.AddrPort) bool { return len(c.Others(addr)) > 0 }
 
 func overlap(a, b netip.AddrPort) bool {
 	return a == b || a.Port() == b.Port() && (a.Addr().IsUnspecified() || b.Addr().IsUnspecified())
