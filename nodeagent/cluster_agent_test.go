@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/kubetest"
 	"github.com/keeldns/keeldns/nodeagent/internal/kube"
 )
 
@@ -32,7 +33,7 @@ const (
 // Cluster to follow it with.
 type scene struct {
 	testing.TB
-	api      *apiServer
+	api      apiServer
 	cluster  *Cluster
 	registry *prometheus.Registry
 	logPath  string
@@ -57,8 +58,8 @@ func newScene(tb testing.TB, backends int, user string, config ClusterConfig) *s
 		if tb.Failed() {
 			tb.Logf("the agent's log:\n%s", s.log())
 		}
-		s.api.do(tb, http.MethodDelete, slicesPath, "")
-		s.api.do(tb, http.MethodDelete, nodesPath, "")
+		s.api.Do(tb, http.MethodDelete, slicesPath, "")
+		s.api.Do(tb, http.MethodDelete, nodesPath, "")
 	})
 	var endpoints []string
 	for i := 1; i <= backends; i++ {
@@ -67,8 +68,9 @@ func newScene(tb testing.TB, backends int, user string, config ClusterConfig) *s
 	}
 	s.addSlice("dns", "dns-1", endpoints...)
 
+	authority, _ := s.api.Certificate()
 	config.Kubeconfig = writeKubeconfig(tb,
-		fmt.Sprintf("server: %q, certificate-authority: %q", apiURL, filepath.Join(s.api.dir, "apiserver.crt")), "token: "+user)
+		fmt.Sprintf("server: %q, certificate-authority: %q", kubetest.URL, authority), "token: "+user)
 	config.Logger, config.Metrics = slog.New(slog.NewTextHandler(log, nil)), s.registry
 	if s.cluster, err = NewCluster(config); err != nil {
 		tb.Fatal(err)
@@ -84,22 +86,22 @@ func backendJSON(i int, more string) string {
 func nodeOf(u health.Upstream) string { return fmt.Sprint("n", u.Addr.Addr().As4()[3]) }
 
 func (s *scene) addNode(name string) {
-	s.api.do(s, http.MethodPost, nodesPath, fmt.Sprintf(`{"metadata": {"name": %q}}`, name))
+	s.api.Do(s, http.MethodPost, nodesPath, fmt.Sprintf(`{"metadata": {"name": %q}}`, name))
 }
 
 func (s *scene) patchNode(path, patch string) {
-	s.api.do(s, http.MethodPatch, nodesPath+"/"+path, patch)
+	s.api.Do(s, http.MethodPatch, nodesPath+"/"+path, patch)
 }
 
 func (s *scene) addSlice(service, name string, endpoints ...string) {
-	s.api.do(s, http.MethodPost, slicesPath, fmt.Sprintf(`{
+	s.api.Do(s, http.MethodPost, slicesPath, fmt.Sprintf(`{
 		"metadata": {"name": %q, "labels": {"kubernetes.io/service-name": %q}}, "addressType": "IPv4", "endpoints": [%s],
 		"ports": [{"name": "metrics", "port": 9153}, {"name": "t", "port": 5353}, {"name": "u", "port": 5353, "protocol": "UDP"}]}`,
 		name, service, strings.Join(endpoints, ",")))
 }
 
 func (s *scene) setEndpoints(endpoints ...string) {
-	s.api.do(s, http.MethodPatch, slicesPath+"/dns-1", `{"endpoints": [`+strings.Join(endpoints, ",")+`]}`)
+	s.api.Do(s, http.MethodPatch, slicesPath+"/dns-1", `{"endpoints": [`+strings.Join(endpoints, ",")+`]}`)
 }
 
 // follow runs Follow until the test ends or stop is called.
@@ -167,7 +169,7 @@ func (s *scene) gauge(name string) float64 { return sampleOf(s, s.registry, name
 
 func (s *scene) awaitGauge(name string, want float64) {
 	s.Helper()
-	eventually(s, fmt.Sprint(name, " to be ", want), func() bool { return s.gauge(name) == want })
+	kubetest.Eventually(s, fmt.Sprint(name, " to be ", want), func() bool { return s.gauge(name) == want })
 }
 
 // awaitErrors waits for several more retries to fail.
@@ -175,7 +177,7 @@ func (s *scene) awaitErrors(resource string) {
 	s.Helper()
 	count := func() float64 { return sampleOf(s, s.registry, "errors_total", resource) }
 	want := count() + 4
-	eventually(s, "errors on "+resource, func() bool { return count() >= want })
+	kubetest.Eventually(s, "errors on "+resource, func() bool { return count() >= want })
 }
 
 func (s *scene) log() string {
@@ -196,7 +198,7 @@ func (s *scene) loggedOnce(text string) {
 // serverWatches asks the API server how many Node watches it has open: of one
 // Node by name, and of all Nodes.
 func (s *scene) serverWatches() (byName, all int) {
-	for line := range strings.Lines(s.api.do(s, http.MethodGet, "/metrics", "")) {
+	for line := range strings.Lines(s.api.Do(s, http.MethodGet, "/metrics", "")) {
 		if !strings.HasPrefix(line, "apiserver_longrunning_requests{") || !strings.Contains(line, `resource="nodes"`) {
 			continue
 		}
@@ -213,7 +215,7 @@ func (s *scene) serverWatches() (byName, all int) {
 
 func (s *scene) awaitServerWatches(want int) {
 	s.Helper()
-	eventually(s, fmt.Sprint(want, " Node watches on the server"), func() bool {
+	kubetest.Eventually(s, fmt.Sprint(want, " Node watches on the server"), func() bool {
 		byName, _ := s.serverWatches()
 		return byName == want
 	})

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/keeldns/keeldns/internal/kubetest"
 	"github.com/keeldns/keeldns/nodeagent/internal/kube"
 )
 
@@ -53,7 +54,7 @@ func TestEachWarningWrittenAndWithdrawn(t *testing.T) {
 	}
 
 	s.patchNode("n1", `{"metadata": {"finalizers": ["example.com/hold"]}}`)
-	s.api.do(t, http.MethodDelete, nodesPath+"/n1", "")
+	s.api.Do(t, http.MethodDelete, nodesPath+"/n1", "")
 	s.next("n1 draining (n1 is being deleted), n2")
 	s.patchNode("n1", `{"metadata": {"finalizers": null}}`)
 	s.next("n1 draining (n1 no longer exists), n2")
@@ -82,7 +83,7 @@ func TestEndpointsComeAndGo(t *testing.T) {
 
 	stop()
 	stacks := make([]byte, 1<<20)
-	eventually(t, "Follow's goroutines to be gone", func() bool {
+	kubetest.Eventually(t, "Follow's goroutines to be gone", func() bool {
 		return !strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "k8s.io/")
 	})
 	if got := s.gauge("synced"); got != -1 {
@@ -92,7 +93,7 @@ func TestEndpointsComeAndGo(t *testing.T) {
 	s.next(ailing)
 
 	// A slice is replaced, and the gap is not reported.
-	s.api.do(t, http.MethodDelete, slicesPath+"/dns-1", "")
+	s.api.Do(t, http.MethodDelete, slicesPath+"/dns-1", "")
 	s.addSlice("other", "other-1", backendJSON(2, ""))
 	s.addSlice("dns", "dns-2", backendJSON(1, ""))
 	s.next("n1")
@@ -103,7 +104,7 @@ func TestEndpointsComeAndGo(t *testing.T) {
 	s.next("n1")
 	s.follow("other")
 	s.next("n2")
-	s.api.do(t, http.MethodDelete, slicesPath+"/dns-2", "")
+	s.api.Do(t, http.MethodDelete, slicesPath+"/dns-2", "")
 	s.next("")
 	s.loggedOnce("the Service has no endpoints")
 	s.follow("misspelt")
@@ -184,7 +185,7 @@ func TestForbidden(t *testing.T) {
 	s.loggedOnce("grant list and watch on endpointslices.discovery.k8s.io in namespace kube-system")
 	s.loggedOnce("grant get, list and watch on nodes")
 	for _, role := range []string{"clusterroles", "clusterrolebindings", "namespaces/kube-system/roles", "namespaces/kube-system/rolebindings"} {
-		s.api.do(t, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/"+role+"/stranger", "")
+		s.api.Do(t, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/"+role+"/stranger", "")
 	}
 }
 
@@ -203,7 +204,7 @@ func outage(t *testing.T, begin, end func(*scene)) {
 		defer end(s)
 		begin(s)
 		s.awaitGauge("synced", 0)
-		eventually(t, "the outage to be logged", func() bool { return strings.Contains(s.log(), "is unavailable") })
+		kubetest.Eventually(t, "the outage to be logged", func() bool { return strings.Contains(s.log(), "is unavailable") })
 		if s.gauge("synced") != 0 || s.gauge("last_sync_timestamp_seconds") <= 0 || s.gauge("endpoints") != 2 {
 			t.Error("the metrics do not show a lost sync and the last known endpoints")
 		}
@@ -218,16 +219,16 @@ func outage(t *testing.T, begin, end func(*scene)) {
 
 func TestAPIServerRestarts(t *testing.T) {
 	outage(t, func(s *scene) {
-		s.api.server.kill()
+		s.api.Kill()
 		s.awaitErrors(kube.EndpointSlices)
 		s.awaitErrors(kube.Nodes)
-	}, func(s *scene) { s.api.start(t) })
+	}, func(s *scene) { s.api.Start(t) })
 }
 
 func TestAPIServerFreezes(t *testing.T) {
 	signal := func(sig syscall.Signal) func(*scene) {
 		return func(s *scene) {
-			if err := s.api.server.process.Signal(sig); err != nil {
+			if err := s.api.Signal(sig); err != nil {
 				t.Fatal(err)
 			}
 		}
