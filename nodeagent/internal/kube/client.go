@@ -54,6 +54,7 @@ type Client struct {
 	core, discovery *rest.RESTClient
 	params          runtime.ParameterCodec
 	outages         *outages
+	redial          *redial
 }
 
 // NewClient reads a kubeconfig, or the pod's service account if the path is "".
@@ -66,8 +67,8 @@ func NewClient(kubeconfig string, log *slog.Logger, failed func(resource string)
 	}
 
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Node{}, &corev1.NodeList{})
-	scheme.AddKnownTypes(discoveryv1.SchemeGroupVersion, &discoveryv1.EndpointSlice{}, &discoveryv1.EndpointSliceList{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Node{})
+	scheme.AddKnownTypes(discoveryv1.SchemeGroupVersion, &discoveryv1.EndpointSlice{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(scheme, discoveryv1.SchemeGroupVersion)
 
@@ -87,6 +88,7 @@ func NewClient(kubeconfig string, log *slog.Logger, failed func(resource string)
 		Retry:   Retry{First: 4 * time.Second, Max: 32 * time.Second},
 		params:  runtime.NewParameterCodec(scheme),
 		outages: newOutages(log.With("server", config.Host), failed),
+		redial:  newRedial(),
 	}
 	if c.http, err = rest.HTTPClientFor(config); err != nil {
 		return nil, fmt.Errorf("load the API server's credentials: %w", err)

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/backends"
 )
@@ -22,42 +21,38 @@ var zoneRetry = Retry{First: 30 * time.Second, Max: 30 * time.Minute}
 // and after each change, and tells live whether they are current. Both run on
 // the calling goroutine. It returns when ctx ends.
 func (c *Client) WatchSlices(ctx context.Context, namespace, service string, changed func([]backends.Slice), live func(bool)) {
-	s := stream{
+	s := stream[*discoveryv1.EndpointSlice, backends.Slice]{
 		caller:  caller{outages: c.outages, resource: EndpointSlices, namespace: namespace},
 		client:  c,
 		group:   c.discovery,
 		labels:  labels.Set{discoveryv1.LabelServiceName: service}.String(),
-		newList: func() runtime.Object { return &discoveryv1.EndpointSliceList{} },
+		newItem: func() *discoveryv1.EndpointSlice { return &discoveryv1.EndpointSlice{} },
 		live:    live,
 	}
-	s.run(ctx, &discoveryv1.EndpointSlice{}, &store[*discoveryv1.EndpointSlice, backends.Slice]{
-		reduce:  backends.ParseSlice,
-		changed: changed,
-	})
+	s.reduce, s.changed = backends.ParseSlice, changed
+	s.run(ctx)
 }
 
 // WatchNode calls changed with what [backends.Warning] says of one Node, once it
 // is known and after each write to the Node. It returns when ctx ends.
 func (c *Client) WatchNode(ctx context.Context, name string, drainTaints []string, changed func(warning string)) {
-	s := stream{
+	s := stream[*corev1.Node, string]{
 		caller:  caller{outages: c.outages, resource: Nodes},
 		client:  c,
 		group:   c.core,
 		fields:  fields.OneTermEqualSelector(metav1.ObjectNameField, name).String(),
-		newList: func() runtime.Object { return &corev1.NodeList{} },
+		newItem: func() *corev1.Node { return &corev1.Node{} },
 		live:    func(bool) {},
 	}
-	warning := func(node *corev1.Node) string { return backends.Warning(name, node, drainTaints) }
-	s.run(ctx, &corev1.Node{}, &store[*corev1.Node, string]{
-		reduce: warning,
-		changed: func(found []string) {
-			if len(found) == 0 {
-				changed(warning(nil))
-			} else {
-				changed(found[0])
-			}
-		},
-	})
+	s.reduce = func(node *corev1.Node) string { return backends.Warning(name, node, drainTaints) }
+	s.changed = func(found []string) {
+		if len(found) == 0 {
+			changed(s.reduce(nil))
+		} else {
+			changed(found[0])
+		}
+	}
+	s.run(ctx)
 }
 
 // Zone returns a Node's zone without watching it. It waits until the Node has
@@ -68,9 +63,8 @@ func (c *Client) Zone(ctx context.Context, name string) string {
 	failed, unlabelled := backoff{Retry: c.Retry}, backoff{Retry: zoneRetry}
 	for {
 		var node corev1.Node
-		// Resource version 0 is served from the API server's cache.
 		err := c.core.Get().Resource(Nodes).Name(name).
-			VersionedParams(&metav1.GetOptions{ResourceVersion: "0"}, c.params).
+			VersionedParams(&metav1.GetOptions{ResourceVersion: anyVersion}, c.params).
 			MaxRetries(0).Timeout(requestTimeout).Do(ctx).Into(&node)
 		if ctx.Err() != nil {
 			return ""

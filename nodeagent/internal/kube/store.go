@@ -1,22 +1,17 @@
 package kube
 
 import (
-	"fmt"
-	"maps"
-	"slices"
-
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/backends"
 )
 
-// untyped is how client-go's reflector hands over objects.
-type untyped = any //nolint:forbidigo // cache.ReflectorStore's signatures require it
-
 type object interface {
-	runtime.Object
+	*corev1.Node | *discoveryv1.EndpointSlice
 	metav1.Object
+	Unmarshal(protobuf []byte) error
 }
 
 // digest is what is kept of an object: of a Node, only its warning.
@@ -24,58 +19,53 @@ type digest interface {
 	backends.Slice | string
 }
 
-// store is a cache.ReflectorStore that keeps a digest of each object that the
-// watch selects, and reports all of them after each change. Only the reflector's
-// goroutine uses it.
+// store keeps a digest of each object that a stream selects, and reports all of
+// them after each change. Only the stream's goroutine uses it.
 type store[O object, D digest] struct {
 	reduce  func(O) D
 	changed func([]D)
-	byName  map[string]D
+	byName  map[string]stored[D]
 }
 
-func (s *store[O, D]) Add(item untyped) error { return s.Update(item) }
-func (s *store[O, D]) Resync() error          { return nil }
+type stored[D digest] struct {
+	version string
+	digest  D
+}
 
-func (s *store[O, D]) Update(item untyped) error {
-	o, err := s.typed(item)
-	if err != nil {
-		return err
+// entry reuses the digest of an unchanged object, so that a second list does not
+// double the memory held.
+func (s *store[O, D]) entry(o O) stored[D] {
+	if known, ok := s.byName[o.GetName()]; ok && known.version == o.GetResourceVersion() {
+		return known
 	}
-	s.byName[o.GetName()] = s.reduce(o)
+	return stored[D]{o.GetResourceVersion(), s.reduce(o)}
+}
+
+func (s *store[O, D]) update(o O) {
+	s.byName[o.GetName()] = s.entry(o)
 	s.report()
-	return nil
 }
 
-func (s *store[O, D]) Delete(item untyped) error {
-	o, err := s.typed(item)
-	if err != nil {
-		return err
-	}
+func (s *store[O, D]) remove(o O) {
 	delete(s.byName, o.GetName())
 	s.report()
-	return nil
 }
 
-func (s *store[O, D]) Replace(items []untyped, _ string) error {
-	byName := make(map[string]D, len(items))
-	for _, item := range items {
-		o, err := s.typed(item)
-		if err != nil {
-			return err
-		}
-		byName[o.GetName()] = s.reduce(o)
+// replace takes the objects that list adds, unless it fails.
+func (s *store[O, D]) replace(list func(add func(O)) error) error {
+	byName := make(map[string]stored[D], len(s.byName))
+	if err := list(func(o O) { byName[o.GetName()] = s.entry(o) }); err != nil {
+		return err
 	}
 	s.byName = byName
 	s.report()
 	return nil
 }
 
-func (s *store[O, D]) typed(item untyped) (O, error) {
-	o, ok := item.(O)
-	if !ok {
-		return o, fmt.Errorf("got a %T, want a %T", item, o)
+func (s *store[O, D]) report() {
+	all := make([]D, 0, len(s.byName))
+	for _, entry := range s.byName {
+		all = append(all, entry.digest)
 	}
-	return o, nil
+	s.changed(all)
 }
-
-func (s *store[O, D]) report() { s.changed(slices.Collect(maps.Values(s.byName))) }

@@ -3,38 +3,48 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 )
 
-// A watch that lasted this long was sound, and the next failure is a new one.
-const soundAfter = time.Minute
+const (
+	// A watch that lasted this long was sound, and the next failure is a new one.
+	soundAfter = time.Minute
+	// The server is asked to end each watch after one to two times this.
+	watchLife = 5 * time.Minute
+	// anyVersion lets the server list from its cache.
+	anyVersion = "0"
+)
 
-var errNoReply = errors.New("the watch request timed out or its connection was closed")
+var (
+	errNoReply = errors.New("the watch request timed out or its connection was closed")
+	errHungUp  = errors.New("the watch ended early")
+)
 
-// stream lists and watches one selection of objects for a cache.Reflector.
+// stream keeps a store current: it lists one selection of objects, watches from
+// there, and lists again only when the server cannot resume the watch.
 //
-// The reflector keeps track of resource versions. All waiting and retrying is
-// done here, because the reflector hides the failures that it retries, and
-// reconnects without delay when a server hangs up.
-type stream struct {
+// client-go's reflector is not used because it holds each list whole, lists again
+// when a connection times out, and reconnects without delay when a server hangs up.
+type stream[O object, D digest] struct {
 	caller
+	store[O, D]
 	client         *Client
 	group          *rest.RESTClient
 	labels, fields string
-	newList        func() runtime.Object
+	newItem        func() O
 	// live is told whether a watch is open, and so whether the store is current.
 	live func(bool)
 
-	backoff backoff
-	current *openWatch // nil if there is none
+	version   string  // how far the store has got; "" asks for the very latest
+	resumable bool    // a watch can start from version
+	backoff   backoff // for a server that answers, and refuses
 }
 
 type openWatch struct {
@@ -43,123 +53,187 @@ type openWatch struct {
 	opened, until time.Time
 }
 
-// run keeps store up to date until ctx ends.
-func (s *stream) run(ctx context.Context, example runtime.Object, store cache.ReflectorStore) {
+// run returns when ctx ends.
+func (s *stream[O, D]) run(ctx context.Context) {
 	defer s.leave()
-	s.backoff.Retry = s.client.Retry
-	source := listThenWatch{&cache.ListWatch{
-		ListWithContextFunc: func(_ context.Context, o metav1.ListOptions) (runtime.Object, error) {
-			return s.list(ctx, o)
-		},
-		WatchFuncWithContext: func(_ context.Context, o metav1.ListOptions) (watch.Interface, error) {
-			return s.watch(ctx, o)
-		},
-	}}
-	reflector := cache.NewReflectorWithOptions(source, example, store, cache.ReflectorOptions{
-		Name:    s.resource,
-		Backoff: &wait.Backoff{Duration: time.Millisecond},
-	})
-	for {
-		// A cancelled reflector abandons the goroutine that it lists in. So
-		// cancel its requests instead, and let it return their error.
-		err := reflector.ListAndWatchWithContext(context.WithoutCancel(ctx))
-		s.closeWatch()
-		s.live(false)
+	defer s.live(false)
+	s.version, s.backoff.Retry = anyVersion, s.client.Retry
+	var (
+		w   *openWatch
+		err error
+	)
+	connect := func() (reached bool) {
+		w, err = s.connect(ctx)
+		return err == nil || refused(err)
+	}
+	connect()
+	// resumed is the version that the watch took up again after a break.
+	for resumed := ""; ; {
+		opened := w != nil
+		if opened {
+			err, w = s.follow(w), nil
+		}
 		if ctx.Err() != nil {
 			return
 		}
-		if err != nil && !mustRelist(err) {
-			s.fail(err)
+		if err == nil { // watches expire at random times, so there is no need to wait
+			resumed = ""
+			connect()
+			continue
 		}
-		if !sleep(ctx, s.backoff.next()) {
-			return
+		s.live(false)
+		stuck := resumed != "" && s.version == resumed
+		resumed = ""
+		switch {
+		case mustRelist(err) && stuck:
+			s.resumable = false
+			sleep(ctx, s.relistWait())
+			connect()
+		case mustRelist(err):
+			s.resumable = false
+			sleep(ctx, s.backoff.next())
+			connect()
+		case !opened && refused(err):
+			s.fail(err)
+			sleep(ctx, s.backoff.next())
+			resumed = s.resumePoint()
+			connect()
+		default:
+			if !opened {
+				s.fail(err)
+			} else if stuck && apierrors.IsInternalError(err) {
+				s.resumable = false // a list gets past an event that cannot be read
+			}
+			resumed = s.resumePoint()
+			s.client.redial.retry(ctx, s.client.Retry, connect)
 		}
 	}
 }
 
-// listThenWatch turns off the reflector's streaming lists. Our lists are small
-// and come from the server's cache, and a server that cannot stream them would
-// cost each watch a failed request.
-type listThenWatch struct{ *cache.ListWatch }
+func (s *stream[O, D]) resumePoint() string {
+	if !s.resumable {
+		return ""
+	}
+	return s.version
+}
 
-func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
+// relistWait follows a reconnect to a server that has lost its history. The fleet
+// has just been spread out, so only a long list needs spreading further.
+func (s *stream[O, D]) relistWait() time.Duration {
+	const objectsPerWindow = 8
+	pace := s.client.Retry
+	return rand.N(1 + min(pace.First*time.Duration(max(len(s.byName)-1, 0))/objectsPerWindow, pace.Max))
+}
 
-func (s *stream) request(o metav1.ListOptions) *rest.Request {
-	o.LabelSelector, o.FieldSelector = s.labels, s.fields
+// connect lists if it must, and opens a watch.
+func (s *stream[O, D]) connect(ctx context.Context) (*openWatch, error) {
+	if !s.resumable {
+		if err := s.list(ctx); err != nil {
+			return nil, err
+		}
+	}
+	w, err := s.watch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if s.failing() {
+		s.backoff.reset()
+	}
+	s.succeed()
+	s.live(true)
+	return w, nil
+}
+
+func (s *stream[O, D]) request(o metav1.ListOptions) *rest.Request {
+	o.LabelSelector, o.FieldSelector, o.ResourceVersion = s.labels, s.fields, s.version
 	return s.group.Get().NamespaceIfScoped(s.namespace, s.resource != Nodes).Resource(s.resource).
 		VersionedParams(&o, s.client.params).MaxRetries(0)
 }
 
-func (s *stream) list(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+// list is served from the server's cache, and is no older than the store.
+func (s *stream[O, D]) list(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	list := s.newList()
-	return list, s.request(o).Do(ctx).Into(list)
-}
-
-// watch retries until it has a watch, so that the reflector resumes where it
-// was instead of listing again.
-func (s *stream) watch(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
-	// Watches expire at random times, and are renewed at once. One that ended
-	// early probably ended for the whole fleet.
-	interrupted := s.current != nil && time.Now().Before(s.current.until)
-	s.closeWatch()
-	for {
-		if interrupted {
-			s.live(false)
-			sleep(ctx, s.backoff.next())
-		}
-		err := s.open(ctx, o)
-		switch {
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
-		case err == nil:
-			if s.failing() {
-				s.backoff.reset()
-			}
-			s.succeed()
-			s.live(true)
-			return s.current, nil
-		case mustRelist(err):
-			return nil, err
-		}
-		s.fail(err)
-		interrupted = true
+	body, err := s.request(metav1.ListOptions{}).Stream(ctx)
+	if mustRelist(err) { // this cache is behind, or etcd was restored
+		s.version = ""
+		body, err = s.request(metav1.ListOptions{}).Stream(ctx)
 	}
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	return s.replace(func(add func(O)) error {
+		version, err := readList(body, s.newItem, add)
+		if err != nil {
+			return fmt.Errorf("read the list of %s: %w", s.resource, err)
+		}
+		s.version, s.resumable = version, true
+		return nil
+	})
 }
 
-func (s *stream) open(ctx context.Context, o metav1.ListOptions) error {
-	o.Watch = true
-	now, life := time.Now(), time.Duration(*o.TimeoutSeconds)*time.Second
+func (s *stream[O, D]) watch(ctx context.Context) (*openWatch, error) {
+	now, life := time.Now(), (watchLife + rand.N(watchLife)).Truncate(time.Second)
 	// The deadline ends a watch that a proxy keeps open after the server is gone.
 	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
-	w, err := s.request(o).Watch(ctx)
+	// Bookmarks keep the version recent enough to resume from while nothing changes.
+	w, err := s.request(metav1.ListOptions{Watch: true, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(life.Seconds()))}).Watch(ctx)
 	// client-go turns a timeout or an EOF into an empty watch and no error.
 	if _, streaming := w.(*watch.StreamWatcher); err == nil && !streaming {
 		err = errNoReply
 	}
 	if err != nil {
 		cancel()
-		return err
+		return nil, err
 	}
-	s.current = &openWatch{Interface: w, cancel: cancel, opened: now, until: now.Add(life - time.Second)}
+	return &openWatch{Interface: w, cancel: cancel, opened: now, until: now.Add(life - time.Second)}, nil
+}
+
+// follow applies a watch's events and closes it. It returns nil if the watch ran
+// its full time.
+func (s *stream[O, D]) follow(w *openWatch) error {
+	defer func() {
+		w.close()
+		if time.Since(w.opened) > soundAfter {
+			s.backoff.reset()
+		}
+	}()
+	for event := range w.ResultChan() {
+		if event.Type == watch.Error {
+			return apierrors.FromObject(event.Object)
+		}
+		o, ok := event.Object.(O)
+		if !ok {
+			return apierrors.NewInternalError(fmt.Errorf("got a %T, want a %T", event.Object, o))
+		}
+		switch event.Type {
+		case watch.Added, watch.Modified:
+			s.update(o)
+		case watch.Deleted:
+			s.remove(o)
+		}
+		s.version = o.GetResourceVersion()
+	}
+	if time.Now().Before(w.until) {
+		return errHungUp
+	}
 	return nil
 }
 
-func (s *stream) closeWatch() {
-	if s.current == nil {
-		return
-	}
-	s.current.cancel()
-	s.current.Stop()
+func (w *openWatch) close() {
+	w.cancel()
+	w.Stop()
 	// The goroutine that decodes the watch closes the channel as it exits.
 	for open := true; open; {
-		_, open = <-s.current.ResultChan()
+		_, open = <-w.ResultChan()
 	}
-	if time.Since(s.current.opened) > soundAfter {
-		s.backoff.reset()
-	}
-	s.current = nil
+}
+
+// refused reports whether an error is the server's answer, and not the lack of one.
+func refused(err error) bool {
+	var status apierrors.APIStatus
+	return errors.As(err, &status)
 }
 
 // mustRelist reports whether the server cannot resume from our resource version.
