@@ -33,7 +33,7 @@ type Picker struct {
 	routable func(netip.AddrPort) bool
 
 	listed     []*endpoint
-	served     map[identity]bool // those of listed that were ever seen serving
+	served     map[identity]bool // for each of listed that is not serving, whether it was ever seen to
 	candidates []*endpoint       // ready, best first
 	leaving    []*endpoint       // the best MaxPerTier
 	lapsed     []*endpoint       // the best MaxPerTier
@@ -52,17 +52,22 @@ func NewPicker(self Self, routable func(netip.AddrPort) bool) *Picker {
 
 // SetSlices replaces all of the Service's slices.
 func (p *Picker) SetSlices(all []Slice) {
-	p.listed = join(all, p.routable)
-	served := make(map[identity]bool, len(p.listed))
-	for _, e := range p.listed {
-		if id := (identity{e.addr, e.pod}); e.state.serves() || p.served[id] {
-			served[id] = true
+	listed, served := join(all, p.routable), map[identity]bool{}
+	for _, e := range listed {
+		if !e.state.serves() {
+			served[identity{e.addr, e.pod}] = false
 		}
 		if e.node == p.self.Name && e.zone != "" {
 			p.self.Zone = e.zone
 		}
 	}
-	p.served = served
+	for _, before := range p.listed {
+		id := identity{before.addr, before.pod}
+		if _, idle := served[id]; idle {
+			served[id] = before.state.serves() || p.served[id]
+		}
+	}
+	p.listed, p.served = listed, served
 	p.shortlist()
 }
 
