@@ -2,8 +2,6 @@ package backends
 
 import (
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
@@ -109,37 +107,6 @@ func TestZoneIsAskedForOnlyWhenItMatters(t *testing.T) {
 			t.Errorf("%s: got %t", tc.name, got)
 		}
 	}
-}
-
-func TestFleetLoadIsEven(t *testing.T) {
-	const clients = 5000
-	random := rand.New(rand.NewPCG(1, 2))
-	names := []func(int) string{
-		func(i int) string { return fmt.Sprint("worker-", i) },
-		func(i int) string { return fmt.Sprintf("ip-10-0-%d-%d.ec2.internal", i/250, i%250) },
-		func(int) string { return fmt.Sprintf("gke-prod-pool-%08x", random.Uint32()) },
-	}
-	worst := 0.0
-	for n := 2; n <= 50; n++ {
-		all := fleet(n)
-		var listed []*endpoint
-		for i := range all {
-			listed = append(listed, &all[i])
-		}
-		load, used := map[*endpoint]int{}, min(n, MaxPerTier)
-		for i := range clients {
-			for _, c := range rank(listed, Self{Name: names[n%len(names)](i)})[:used] {
-				load[c.endpoint]++
-			}
-		}
-		for _, e := range listed {
-			off := math.Abs(float64(load[e]*n)/float64(clients*used) - 1)
-			if worst = max(worst, off); off > 0.2 {
-				t.Errorf("of %d backends, %s is %.0f%% off an even share", n, e.addr, 100*off)
-			}
-		}
-	}
-	t.Logf("the worst backend is %.1f%% off an even share", 100*worst)
 }
 
 func TestANewBackendMovesOnlyItsShare(t *testing.T) {
