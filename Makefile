@@ -11,7 +11,7 @@ TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $
 # The packages with a test file that exists only under the e2e tag.
 E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
 
-.PHONY: help build run test lint fuzz image e2e failover drain
+.PHONY: help build run test lint fuzz image e2e failover drain failopen overload soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
@@ -42,10 +42,19 @@ image: ## Build dist/keeldns.oci.tar, an image for linux/amd64 and linux/arm64
 	go run ./internal/cmd/image -name '$(IMAGE)' -version '$(VERSION)' -o dist/keeldns.oci.tar ./cmd/keeldns
 
 e2e: image ## Run the tests that need root, those on a real cluster among them
-	go test -tags e2e -p 1 -count=1 -timeout 15m -v $(E2EFLAGS) $(E2E_PACKAGES)
+	go test -tags e2e -p 1 -count=1 -timeout 25m -v $(E2EFLAGS) $(E2E_PACKAGES)
 
 failover: ## Measure what failing upstreams cost a client
 	go run ./bench/failover
 
 drain: image ## Measure, as root on a real cluster, how soon a warned backend is left and used again
 	go test -tags e2e -run '^$$' -bench Drain -benchtime 10x -timeout 15m ./test/e2e
+
+failopen: ## Measure, as root, how many lookups a kill, a hang or an upgrade loses
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 15m ./bench/failopen
+
+overload: ## Measure, as root, memory and service under floods
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 20m ./bench/overload
+
+soak: ## Look for leaks, as root, during 10 minutes of random faults
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 20m ./bench/soak
