@@ -72,8 +72,6 @@ data:
         loadbalance
         loop
         reload
-        health 169.254.20.10:8080
-        ready 169.254.20.10:8181
         prometheus :9253
     }
 ---
@@ -86,14 +84,14 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: keeldns}
-  minReadySeconds: 5
+  minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # Two instances cannot share a node, so there is no surge. A dead node takes up one
-      # unavailable slot for good; the second keeps the rollout moving.
-      maxSurge: 0
-      maxUnavailable: 2
+      # A node's old pod serves until the new one is ready, which it never is if it would
+      # answer worse. A dead node does not stall a surge.
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels: {app.kubernetes.io/name: keeldns}
@@ -111,7 +109,8 @@ spec:
       tolerations:
       - operator: Exists
       containers:
-      # No ports are declared: on the host's network each would become a hostPort.
+      # No ports are declared: on the host's network each would become a hostPort, and
+      # the new pod of a rollout could not be scheduled beside the old one.
       - name: keeldns
         image: localhost/keeldns:dev
         imagePullPolicy: IfNotPresent
@@ -121,7 +120,10 @@ spec:
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
         resources:
-          requests: {cpu: 25m, memory: 64Mi} # no CPU limit: throttling would delay every lookup
+          requests: {cpu: 25m, memory: 64Mi}
+          # The daemon stays under 64 MiB, and the probes' processes count too.
+          # No CPU limit: throttling would delay every lookup.
+          limits: {memory: 128Mi}
         securityContext:
           runAsUser: 0 # Kubernetes gives added capabilities to no other user
           allowPrivilegeEscalation: false
@@ -130,18 +132,23 @@ spec:
           capabilities:
             drop: [ALL]
             add:
-            - NET_ADMIN # to put the address on the node
+            - NET_ADMIN # the address, the nftables rules and socket marks
             - NET_BIND_SERVICE # port 53
+        # Two pods on a node share their ports, so the old one could pass the new one's HTTP
+        # probe. These use a socket in the pod's own /run/keeldns.
         livenessProbe:
-          httpGet: {host: 169.254.20.10, port: 8080, path: /health}
+          exec: {command: [keeldns, ready, -live]}
           periodSeconds: 10
-          timeoutSeconds: 5
+          timeoutSeconds: 10
         readinessProbe:
-          httpGet: {host: 169.254.20.10, port: 8181, path: /ready}
-          periodSeconds: 2
-          timeoutSeconds: 5
+          exec: {command: [keeldns, ready]}
+          periodSeconds: 5
+          timeoutSeconds: 10
         volumeMounts:
         - {name: config, mountPath: /etc/keeldns, readOnly: true}
+        - {name: run, mountPath: /run/keeldns}
       volumes:
+      - name: run
+        emptyDir: {medium: Memory, sizeLimit: 1Mi}
       - name: config
         configMap: {name: keeldns}
