@@ -26,6 +26,9 @@ const (
 // It must be longer than the daemon keeps one open.
 const streamTime = 5 * time.Minute
 
+// exemptTime is how long a user who bound a socket to a link is not intercepted.
+const exemptTime = 5 * time.Minute
+
 const recordChain = "record"
 
 type chain struct {
@@ -187,6 +190,7 @@ func (b *builder) interception(prerouting, output, queries *chain) {
 		return
 	}
 	nat := b.hooked("intercept", nftables.ChainTypeNAT, unix.NF_INET_LOCAL_OUT, beforeKubeProxy)
+	b.boundSockets(queries, nat)
 	leased, revoke := nfproto.in(setIntercepting), nfproto.deleteFrom(setIntercepting)
 	for _, l := range b.Listeners {
 		output.add(from(l.Addr()), tcp, sport.is(port(l.Port())...), refusal, revoke)
@@ -206,6 +210,19 @@ func (b *builder) interception(prerouting, output, queries *chain) {
 			nat.add(udp, toDNS, to(ns), inZone, dnat(l))
 			nat.add(tcp, toDNS, to(ns), offHost, mark.isNot(word(b.UpstreamMark)...), leased, dnat(l))
 		}
+	}
+}
+
+// boundSockets spares those who use SO_BINDTODEVICE, and so cannot reach loopback.
+// No rule can see that option, so it shows only when a translated packet is about to
+// leave the node. That packet is dropped, which fails a UDP send at once, and the
+// user's retry goes where it was sent.
+func (b *builder) boundSockets(queries, nat *chain) {
+	queries.add(user.in(setExempt), accept)
+	nat.add(tcp, toDNS, user.in(setExempt), accept)
+	strays := b.hooked("strays", nftables.ChainTypeFilter, unix.NF_INET_POST_ROUTING, first)
+	for _, l := range b.Listeners {
+		strays.add(to(l.Addr()), offHost, dport.is(port(l.Port())...), user.keepIn(setExempt, exemptTime), drop)
 	}
 }
 

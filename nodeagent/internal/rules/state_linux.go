@@ -15,6 +15,8 @@ const (
 	setAlive4, setAlive6, setIntercepting = "alive4", "alive6", "intercepting"
 	// The source ports of the host's untracked TCP connections.
 	setStreams = "streams"
+	// The users whose queries are not intercepted, because a socket of theirs was bound to a link.
+	setExempt = "exempt"
 	// Switches, which are on while they hold the element "udp".
 	setBypass, setBlocked, setTrial = "bypass", "blocked", "trial"
 
@@ -36,6 +38,7 @@ func sets() []*nftables.Set {
 		{Name: setAlive6, KeyType: nftables.TypeIP6Addr, Dynamic: true, HasTimeout: true, Size: smallSet},
 		{Name: setIntercepting, KeyType: nftables.TypeNFProto, Dynamic: true, HasTimeout: true, Size: smallSet},
 		{Name: setStreams, KeyType: nftables.TypeInetService, Dynamic: true, HasTimeout: true, Size: portSet},
+		{Name: setExempt, KeyType: nftables.TypeUID, Dynamic: true, HasTimeout: true, Size: smallSet},
 		{Name: setTrial, KeyType: nftables.TypeInetProto, Dynamic: true, HasTimeout: true, Size: smallSet},
 		{Name: setBypass, KeyType: nftables.TypeInetProto},
 		{Name: setBlocked, KeyType: nftables.TypeInetProto},

@@ -30,6 +30,7 @@ var (
 	mark     = meta(expr.MetaKeyMARK)
 	iif      = meta(expr.MetaKeyIIF)
 	oif      = meta(expr.MetaKeyOIF)
+	user     = meta(expr.MetaKeySKUID)
 	sport    = payload(expr.PayloadBaseTransportHeader, 0, 2)
 	dport    = payload(expr.PayloadBaseTransportHeader, 2, 2)
 	sequence = payload(expr.PayloadBaseTransportHeader, 4, 4)
@@ -60,6 +61,7 @@ var (
 // Statements.
 var (
 	accept     = verdict(expr.VerdictAccept, "")
+	drop       = verdict(expr.VerdictDrop, "")
 	notrack    = term{&expr.Notrack{}}
 	masquerade = term{&expr.Masq{}}
 	setZone    = term{&expr.Immediate{Register: 1, Data: zone}, &expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true}}
