@@ -45,6 +45,7 @@ func NewHost(cfg HostConfig) (*Host, error) {
 // without a socket. An address that is already on the node is used as it is,
 // unless kube-proxy holds it for IPVS.
 //
+// If the listeners answer, queries come to them from the moment that it returns.
 // Attach is safe to repeat, and undoes its changes if it fails. A kernel that
 // cannot have the rules is no error: that shows in the log and in a metric.
 func (h *Host) Attach() error { return explainPermission(h.keeper.Attach()) }
@@ -60,6 +61,10 @@ func (h *Host) Run(ctx context.Context) error { return h.keeper.Run(ctx) }
 // addresses are ignored, and a family of which none is given keeps the servers
 // that it has, which at first are a predecessor's.
 func (h *Host) SetFallback(backends []netip.AddrPort) { h.plan.SetFallback(backends) }
+
+// Withhold leaves the local IPs' queries, while on, to kube-proxy or the fallback
+// servers. The daemon still gets those that have neither, and intercepted ones.
+func (h *Host) Withhold(on bool) { h.plan.Withhold(on) }
 
 // SetIntercepted names the nameservers, at most 16, whose queries from the host
 // go to the Intercept listeners. Until it is called a predecessor's are kept. One

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
@@ -93,8 +94,27 @@ func (n *node) followFallback(ctx context.Context) {
 
 func (n *node) updateFallback() {
 	config := n.daemon.config.Load()
-	if name := fallbackSource(config); name != "" {
-		n.SetFallback(fallbackBackends(n.daemon.resolver.Upstreams(name), config.Sources[name].Service != nil, n.clusterIPs))
+	name := fallbackSource(config)
+	upstreams, service := n.daemon.resolver.Upstreams(name), config.Sources[name].Service != nil
+	n.SetFallback(fallbackBackends(upstreams, service, n.clusterIPs))
+	if n.withheld && (!service || len(upstreams) > 0) {
+		n.withheld = false
+		n.Withhold(false)
+		n.daemon.log.Info("the cluster's names have an upstream: taking the node's queries")
+	}
+}
+
+// withholdUntilKnown keeps a daemon that could only fail the cluster's names from
+// taking a ClusterIP away from kube-proxy. An address that is no ClusterIP is served
+// all the same, since the rules have no backend for it.
+func (n *node) withholdUntilKnown() {
+	d := n.daemon
+	config := d.config.Load()
+	name := fallbackSource(config)
+	if len(d.localIPs) > 0 && config.Sources[name].Service != nil && len(d.resolver.Upstreams(name)) == 0 && len(n.Installed()) == 0 {
+		n.withheld = true
+		n.Withhold(true)
+		d.log.Warn("no upstream is known for the cluster's names: until one is, a ClusterIP is left to kube-proxy", slog.String("upstreams", name))
 	}
 }
 

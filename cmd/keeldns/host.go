@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -38,6 +40,7 @@ type node struct {
 
 	ctx      context.Context
 	attached bool
+	withheld bool // see withholdUntilKnown
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 }
@@ -91,6 +94,15 @@ func (n *node) withInterception(config resolver.Config) resolver.Config {
 	return resolver.Config{Blocks: append(slices.Clip(config.Blocks), block)}
 }
 
+// permitted finds a missing capability before it can pass for some other fault,
+// such as a predecessor that does not answer.
+func permitted() error {
+	if _, err := nodeagent.Bypassed(); errors.Is(err, os.ErrPermission) {
+		return err
+	}
+	return nil
+}
+
 // start supplies the host's nameservers, and follows them until leave.
 func (n *node) start() {
 	n.ctx, n.cancel = context.WithCancel(context.Background())
@@ -123,6 +135,7 @@ func (n *node) intercept(found hostdns.Nameservers, err error) {
 
 // attach attracts the node's queries. The sockets must be open.
 func (n *node) attach() error {
+	n.withholdUntilKnown()
 	n.updateFallback()
 	if err := n.Attach(); err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/suggest"
 	"github.com/keeldns/keeldns/nodeagent"
 )
@@ -49,7 +50,7 @@ var commands = map[string]command{
 	"check":   check,
 	"ready":   probe,
 	"bypass":  bypass,
-	"cleanup": withoutArguments(func(io.Writer) error { return nodeagent.Cleanup() }),
+	"cleanup": withoutArguments(cleanup),
 	"version": withoutArguments(printVersion),
 	"help":    withoutArguments(func(io.Writer) error { return flag.ErrHelp }),
 }
@@ -100,6 +101,11 @@ func withoutArguments(f func(stdout io.Writer) error) command {
 		}
 		return f(stdout)
 	}
+}
+
+func cleanup(io.Writer) error {
+	admin.Tidy(admin.DefaultDir())
+	return nodeagent.Cleanup()
 }
 
 func printVersion(stdout io.Writer) error {

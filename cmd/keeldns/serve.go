@@ -97,7 +97,7 @@ func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr i
 	}
 	if err := d.start(ctx); err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // being stopped on standby is no failure
+			return nil // being stopped on standby is no failure
 		}
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/handover"
+	"github.com/keeldns/keeldns/resolver"
 )
 
 // compareEvery is how often a successor that is held back tries again.
@@ -19,7 +20,15 @@ const compareEvery = 500 * time.Millisecond
 // start takes the daemon from standby to serving: it proves itself beside any
 // predecessor, listens, and only then attracts traffic.
 func (d *daemon) start(ctx context.Context) error {
+	if d.node != nil {
+		if err := permitted(); err != nil {
+			return err
+		}
+	}
 	if err := d.awaitHandover(ctx); err != nil {
+		return err
+	}
+	if err := d.rehearseBind(); err != nil {
 		return err
 	}
 	if d.node != nil {
@@ -62,6 +71,22 @@ func (d *daemon) awaitHandover(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// rehearseBind tries the addresses that no predecessor has. Failing on one after
+// joining the predecessor on another would lose the queries that came in between.
+func (d *daemon) rehearseBind() error {
+	addrs := d.addresses(d.config.Load())
+	if len(d.claims.Others(addrs...)) == 0 {
+		return nil
+	}
+	var block resolver.Block
+	for _, addr := range slices.DeleteFunc(addrs, d.claims.Shared) {
+		block.Routes = append(block.Routes, resolver.Route{Zone: ".", Addr: addr})
+	}
+	trial := resolver.New(resolver.Options{LocalIPs: d.localIPs, Share: d.claims.Shared})
+	defer trial.Close()
+	return trial.Apply(resolver.Config{Blocks: []resolver.Block{block}})
 }
 
 // claim tells other instances that we listen, or are about to, as configs say.

@@ -49,13 +49,7 @@ func Listen(dir string) (net.Listener, error) {
 	if owner := info.Sys().(*syscall.Stat_t).Uid; owner != 0 && int(owner) != os.Geteuid() {
 		return nil, fmt.Errorf("%s belongs to another user", dir)
 	}
-	for _, path := range sockets(dir) {
-		if conn, err := net.Dial("unix", path); err == nil {
-			conn.Close()
-		} else if errors.Is(err, syscall.ECONNREFUSED) {
-			os.Remove(path)
-		}
-	}
+	removeDead(dir)
 
 	// It gets its name only once it listens, and is closed to others.
 	path := filepath.Join(dir, fmt.Sprintf("%016x", time.Now().UnixNano()))
@@ -72,6 +66,27 @@ func Listen(dir string) (net.Listener, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+// Tidy removes the sockets that killed daemons left in dir, and dir if it is empty.
+func Tidy(dir string) {
+	removeDead(dir)
+	_ = syscall.Rmdir(dir) // it is in use, or not there
+}
+
+func removeDead(dir string) {
+	for _, path := range sockets(dir) {
+		if conn, err := net.Dial("unix", path); err == nil {
+			conn.Close()
+		} else if gone(err) {
+			os.Remove(path)
+		}
+	}
+}
+
+// gone reports whether a dial failed because the daemon was killed, or has just exited.
+func gone(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist)
 }
 
 type listener struct {
@@ -105,7 +120,7 @@ func Get(ctx context.Context, dir, path string) (string, error) {
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			for _, socket := range sockets(dir) {
-				if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); !errors.Is(err, syscall.ECONNREFUSED) {
+				if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); !gone(err) {
 					return conn, err
 				}
 			}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -47,7 +46,7 @@ func NewKeeper(plan *Plan, report *Report) *Keeper {
 }
 
 // Attach installs the rules and then the addresses, or neither. A kernel that
-// cannot have the rules gets the addresses alone.
+// cannot have the rules gets the addresses alone. Then it takes the leases.
 func (k *Keeper) Attach() (err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -82,6 +81,9 @@ func (k *Keeper) Attach() (err error) {
 	for _, ip := range added {
 		k.report.log.Info("address added", "address", ip, "link", "lo")
 	}
+	if err == nil {
+		lease.Take(k.plan.leased(), k.plan.fixed.ProbeMark)
+	}
 	return err
 }
 
@@ -113,12 +115,8 @@ func (k *Keeper) Run(ctx context.Context) error {
 		return errors.New("the host must be attached before it runs, and runs once at a time")
 	}
 
-	listeners := slices.Clone(k.plan.fixed.Listeners)
-	for _, ip := range k.plan.fixed.Local {
-		listeners = append(listeners, netip.AddrPortFrom(ip, rules.DNSPort))
-	}
 	var renewer sync.WaitGroup
-	renewer.Go(func() { lease.Renew(ctx, listeners, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
+	renewer.Go(func() { lease.Renew(ctx, k.plan.leased, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
 	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
 	for ctx.Err() == nil {

@@ -14,6 +14,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
@@ -41,11 +42,27 @@ type Plan struct {
 	fallback        []netip.AddrPort // best first, and bounded by maxAddresses more than is used
 	nameservers     []netip.Addr
 	knowNameservers bool
+
+	withheld atomic.Bool
 }
 
 // NewPlan returns a plan that, until told otherwise, keeps the backends and the
 // nameservers that it finds on the node.
 func NewPlan(fixed rules.Spec, log *slog.Logger) *Plan { return &Plan{fixed: fixed, log: log} }
+
+// Withhold says whether the local addresses go without a lease.
+func (p *Plan) Withhold(on bool) { p.withheld.Store(on) }
+
+// leased returns the listeners that are to have a lease.
+func (p *Plan) leased() []netip.AddrPort {
+	listeners := slices.Clone(p.fixed.Listeners)
+	if !p.withheld.Load() {
+		for _, ip := range p.fixed.Local {
+			listeners = append(listeners, netip.AddrPortFrom(ip, rules.DNSPort))
+		}
+	}
+	return listeners
+}
 
 // SetFallback replaces the backends of each family of which it is given a usable one.
 func (p *Plan) SetFallback(backends []netip.AddrPort) {

@@ -25,23 +25,46 @@ const maxDrain = 16
 const query = "\x00\x00" + "\x00\x00" + "\x00\x01\x00\x00\x00\x00\x00\x00" +
 	"\x05lease\x07keeldns\x07invalid\x00" + "\x00\x10\x00\x03"
 
-// Renew queries each listener until ctx ends, with mark on the packets. After
-// each round it calls report with what went wrong, or nil.
-func Renew(ctx context.Context, listeners []netip.AddrPort, mark uint32, report func(error)) {
-	senders := make([]sender, len(listeners))
-	for i, l := range listeners {
-		senders[i] = sender{to: l, mark: mark, fd: -1}
-		defer senders[i].close()
+// Take queries each listener once, and waits for the replies for at most half a
+// lease. What goes wrong is left for [Renew] to report.
+func Take(listeners []netip.AddrPort, mark uint32) {
+	deadline := time.Now().Add(rules.LeaseTime / 2)
+	var waiting []unix.PollFd
+	for _, l := range listeners {
+		s := sender{to: l, mark: mark, fd: -1}
+		defer s.close()
+		if s.send([]byte(query)) == nil {
+			waiting = append(waiting, unix.PollFd{Fd: int32(s.fd), Events: unix.POLLIN})
+		}
 	}
+	for len(waiting) > 0 && time.Now().Before(deadline) {
+		if ready, _ := unix.Poll(waiting[:1], int(max(1, time.Until(deadline).Milliseconds()))); ready > 0 { // a signal interrupts it
+			waiting = waiting[1:]
+		}
+	}
+}
+
+// Renew queries those that listeners returns until ctx ends, with mark on the
+// packets. After each round it calls report with what went wrong, or nil.
+func Renew(ctx context.Context, listeners func() []netip.AddrPort, mark uint32, report func(error)) {
+	senders := make(map[netip.AddrPort]*sender)
+	defer func() {
+		for _, s := range senders {
+			s.close()
+		}
+	}()
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	packet := []byte(query)
 	for id := uint16(1); ctx.Err() == nil; id++ {
 		binary.BigEndian.PutUint16(packet, id)
 		var errs error
-		for i := range senders {
-			if err := senders[i].send(packet); err != nil {
-				errs = errors.Join(errs, fmt.Errorf("query %s: %w", senders[i].to, err))
+		for _, l := range listeners() {
+			if senders[l] == nil {
+				senders[l] = &sender{to: l, mark: mark, fd: -1}
+			}
+			if err := senders[l].send(packet); err != nil {
+				errs = errors.Join(errs, fmt.Errorf("query %s: %w", l, err))
 			}
 		}
 		report(errs)
