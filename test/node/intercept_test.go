@@ -1,0 +1,200 @@
+//go:build e2e && linux
+
+package node
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+var intercepting = nodelab.Config{Flags: []string{"-intercept-host"}}
+
+// hostClients ask the first nameserver from the node.
+func (l lab) hostClients() []nodelab.Client {
+	return []nodelab.Client{
+		nodelab.Dialing("host udp", l.Node, "udp", l.Primary.IP()), nodelab.Dialing("host tcp", l.Node, "tcp", l.Primary.IP()),
+	}
+}
+
+// timesOut reports whether a lookup, which must succeed, waited out a nameserver.
+func (l lab) timesOut(process *nodelab.HostProcess) bool {
+	l.Helper()
+	_, took, err := process.Lookup()
+	l.Must(err)
+	return took >= nodelab.GlibcTimeout*9/10
+}
+
+func TestRunningHostProcessOutlivesItsFirstNameserver(t *testing.T) {
+	l := newLab(t)
+	l.API.Stop()
+	l.ClusterDNS.Set(dnstest.Silent)
+	l.Primary.Set(dnstest.Silent)
+	process := l.StartHostProcess()
+	if !l.timesOut(process) {
+		t.Fatal("without keeldns, glibc did not wait for the silent nameserver")
+	}
+	l.Launch(intercepting).AwaitLog(`"msg":"serving"`)
+	for range 20 {
+		if l.timesOut(process) {
+			t.Fatal("with keeldns, glibc waited for the silent nameserver")
+		}
+	}
+	if got := l.Read("etc/resolv.conf"); got != l.ResolvConf() {
+		t.Errorf("resolv.conf became %q", got)
+	}
+}
+
+func TestNoHostLookupFailsWhileKeeldnsComesAndGoes(t *testing.T) {
+	l := newLab(t)
+	l.Write("etc/resolv.conf", l.ResolvConf()+fmt.Sprintf("nameserver %v\n", l.Outside.IPv6))
+	clients := append(l.hostClients(), nodelab.Dialing("host ipv6", l.Node, "udp", l.Outside.IPv6))
+	traffic := l.Send(rate, timeout, clients...)
+	first := l.Start(intercepting)
+	l.Reach(nodelab.Interceptor, clients...)
+	second := l.Start(intercepting)
+	first.Stop()
+	l.Reach(nodelab.Interceptor, clients...)
+	second.Stop()
+	l.Reach(nodelab.Upstream, clients...)
+	traffic.MustLoseNone()
+}
+
+// Such a socket cannot reach the listener on loopback.
+func TestSocketsBoundToALinkKeepTheirNameserver(t *testing.T) {
+	l := newLab(t)
+	l.Write("etc/resolv.conf", l.ResolvConf()+fmt.Sprintf("nameserver %v\n", l.Outside.IPv6))
+	l.Start(intercepting)
+	for _, network := range []string{"udp", "tcp"} {
+		for _, server := range l.Primary {
+			l.Nft("flush set inet keeldns exempt")
+			ip := server.Addr.Addr()
+			l.Reach(nodelab.Interceptor, nodelab.Dialing("unbound", l.Node, network, ip))
+			bound := nodelab.DialingOn(l.Outside.Link, fmt.Sprint(network, " ", ip), l.Node, network, ip)
+			_, err := bound.Ask(timeout)
+			if errors.Is(err, os.ErrPermission) { // refused at once, a resolver asks again
+				_, err = bound.Ask(timeout)
+			}
+			l.Must(err)
+		}
+	}
+	l.Primary.Set(dnstest.Silent)
+	other := l.Spawn(l.Command("setpriv", "--reuid", "990", "dig", "+tries=1", "+timeout=10", "@"+l.Primary.IP().String(), "example.test."))
+	if other.Wait() != 0 || !strings.Contains(other.Log(), nodelab.Address) {
+		t.Error("another user's lookup was not intercepted")
+	}
+}
+
+func TestInterceptionFollowsResolvConf(t *testing.T) {
+	l := newLab(t)
+	l.Write("etc/resolv.conf", fmt.Sprintf("nameserver %v\n", l.Secondary.IP()))
+	l.Start(intercepting)
+	secondary := nodelab.Dialing("host", l.Node, "udp", l.Secondary.IP())
+	l.Reach(nodelab.Interceptor, secondary)
+	l.Reach(nodelab.Upstream, l.hostClients()...)
+	l.Write("etc/resolv.conf", fmt.Sprintf("nameserver %v\n", l.Primary.IP()))
+	l.Reach(nodelab.Interceptor, l.hostClients()...)
+	l.Reach(nodelab.Upstream, secondary)
+}
+
+func (l lab) dnsmasq(args ...string) {
+	l.Helper()
+	l.Write("etc/resolv.conf", "nameserver 127.0.0.1\n")
+	l.Spawn(l.Command("dnsmasq", append([]string{
+		"--no-daemon", "--conf-file=/dev/null", "--no-hosts", "--bind-interfaces", "--listen-address=127.0.0.1", "--strict-order",
+	}, args...)...)).AwaitLog("using nameserver")
+}
+
+// resolved starts systemd-resolved, which needs neither systemd nor D-Bus.
+func (l lab) resolved(servers string) {
+	l.Helper()
+	l.Write("etc/resolv.conf", "nameserver 127.0.0.53\n")
+	l.Write("etc/passwd", "root:x:0:0::/:/bin/sh\nsystemd-resolve:x:990:990::/:/bin/false\n")
+	l.Write("run/systemd/resolved.conf.d/lab.conf", "[Resolve]\nDNS="+servers+"\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\nDNSSEC=no\n")
+	l.Spawn(l.Command("systemd-resolved"))
+	l.Eventually(func() error {
+		_, err := os.Stat(l.Path("run/systemd/resolve/resolv.conf"))
+		return err
+	})
+}
+
+// counting answers, and counts the queries for each name.
+type counting struct {
+	mu    sync.Mutex
+	asked map[string]int
+}
+
+func (c *counting) answer(q dnstest.Query) *dns.Msg {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.asked[strings.ToLower(q.Name())]++
+	return nodelab.Answer(q)
+}
+
+func (c *counting) count(name string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.asked[name]
+}
+
+func TestHostWithALocalStub(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(lab){
+		"dnsmasq":          func(l lab) { l.dnsmasq("--resolv-file=" + l.Write("run/dnsmasq/resolv.conf", l.ResolvConf())) },
+		"systemd-resolved": func(l lab) { l.resolved(fmt.Sprint(l.Primary.IP(), " ", l.Secondary.IP())) },
+		"systemd-resolved, by link": func(l lab) {
+			l.resolved(fmt.Sprintf("%v%%%s %v%%%[2]s", l.Primary.IP(), l.Outside.Link, l.Secondary.IP()))
+		},
+		"dnsmasq, by link": func(l lab) {
+			l.Write("run/NetworkManager/no-stub-resolv.conf", l.ResolvConf())
+			l.dnsmasq("--no-resolv", fmt.Sprintf("--server=%v@%s", l.Primary.IP(), l.Outside.Link))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			start(l)
+			process := l.StartHostProcess()
+			l.Eventually(func() error {
+				_, _, err := process.Lookup()
+				return err
+			})
+			d := l.Start(intercepting)
+			l.Reach(nodelab.Interceptor, l.hostClients()...)
+			l.Reach(nodelab.Interceptor, l.UDP().In("example.test.")) // by way of the stub
+			secondary := &counting{asked: make(map[string]int)}
+			l.Secondary.Set(secondary.answer)
+			l.Primary.Set(dnstest.Silent)
+			for range 10 {
+				name, took, err := process.Lookup()
+				// A and AAAA, each perhaps hedged.
+				if asked := secondary.count(name); err != nil || took >= nodelab.GlibcTimeout*9/10 || asked > 8 {
+					t.Fatalf("a lookup took %v and %d queries: %v", took, asked, err)
+				}
+			}
+			l.Primary.Set(nodelab.Answer)
+			d.Stop()
+			if l.timesOut(process) {
+				t.Error("a lookup timed out after keeldns had stopped")
+			}
+		})
+	}
+}
+
+func TestStubWithNothingKnownBehindItIsRefused(t *testing.T) {
+	l := newLab(t)
+	l.dnsmasq("--resolv-file=" + l.Write("etc/upstreams", l.ResolvConf()))
+	before := l.state()
+	l.Launch(intercepting).MustFail("names only [127.0.0.1:53]", "-host-resolv-conf")
+	l.wantState(before)
+
+	l.Start(nodelab.Config{Flags: []string{"-intercept-host", "-host-resolv-conf", "/etc/upstreams"}})
+	l.Reach(nodelab.Interceptor, l.hostClients()...)
+}

@@ -1,0 +1,96 @@
+//go:build e2e && linux
+
+// Package node tests the keeldns binary on a node made of namespaces. It needs root.
+package node
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+// The traffic of a test is light and patient, so that a busy machine loses none.
+const (
+	rate    = 100
+	timeout = 10 * time.Second
+)
+
+func TestMain(m *testing.M) { os.Exit(nodelab.Main(m)) }
+
+type lab struct{ *nodelab.Lab }
+
+func newLab(t *testing.T) lab {
+	t.Parallel()
+	return lab{nodelab.New(t)}
+}
+
+// serving starts a daemon, and waits until every kind of client reaches it.
+func (l lab) serving(c nodelab.Config) *nodelab.Daemon {
+	l.Helper()
+	d := l.Start(c)
+	l.Reach(nodelab.First, l.Clients()...)
+	return d
+}
+
+// traffic starts queries from every kind of client.
+func (l lab) traffic() *nodelab.Traffic {
+	l.Helper()
+	return l.Send(rate, timeout, l.Clients()...)
+}
+
+// awaitRefusal waits until a command fails, and gives reason.
+func (l lab) awaitRefusal(reason string, command ...string) {
+	l.Helper()
+	l.Eventually(func() error {
+		if out, err := l.Keeldns(command...); err == nil || !strings.Contains(out, reason) {
+			return fmt.Errorf("keeldns %v said %q, want a failure with %q", command, out, reason)
+		}
+		return nil
+	})
+}
+
+// state describes the node's network and its run directory. It leaves out the
+// IPv6 link-local addresses, which the kernel adds in its own time.
+func (l lab) state() string {
+	l.Helper()
+	text := l.Node.Run("sh", "-ec", `ip -o addr; ip route show table all; ip rule; nft --stateless --terse list ruleset; find "$0"`, l.Path("run"))
+	return strings.Join(slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return strings.Contains(line, "fe80::") }), "\n")
+}
+
+func (l lab) wantState(want string) {
+	l.Helper()
+	if got := l.state(); got != want {
+		l.Errorf("the node has:\n%s\nand had:\n%s", got, want)
+	}
+}
+
+// generation counts the commits to the node's nftables.
+func (l lab) generation() (id uint32) {
+	l.Helper()
+	l.Must(l.Node.Do(func() error {
+		request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
+		request.AddData(new(nl.Nfgenmsg))
+		replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+		if err == nil {
+			id = binary.BigEndian.Uint32(replies[0][nl.SizeofNfgenmsg+unix.SizeofNlAttr:]) // NFTA_GEN_ID comes first
+		}
+		return err
+	}))
+	return id
+}
+
+func (l lab) wantNoneFromSecond(outcomes []nodelab.Outcome) {
+	l.Helper()
+	if slices.ContainsFunc(outcomes, func(o nodelab.Outcome) bool { return o.By == nodelab.Second }) {
+		l.Error("the second instance answered a query")
+	}
+}
