@@ -52,7 +52,7 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 	f.mu.Lock()
 	fl := f.flights[key]
 	stalled := fl != nil && fl.stalled && stale.Answer != nil
-	full := f.full(req.client.Addr.Addr(), fl == nil)
+	full := f.full(req.client.Addr.Addr(), fl == nil, req.endpoint.resolver.flights.Load())
 	if !stalled && full == hasRoom {
 		if fl == nil {
 			fl = f.launch(req, key)
@@ -89,7 +89,7 @@ func (req *request) refresh() {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.flights[key] == nil && 2*len(f.flights) < f.limit { // the rest is for those who wait
+	if f.flights[key] == nil && 2*len(f.flights) < f.limit && !f.crowded(req.endpoint.resolver.flights.Load()) { // the rest is for those who wait
 		req.counts.prefetches.Add(1)
 		f.launch(req, key)
 	}
@@ -104,13 +104,20 @@ const (
 	hasRoom
 )
 
+// crowded reports whether the flights of all forwards together would fill three
+// quarters of this one. Otherwise each zone would add to what one flood can hold.
+func (f *forward) crowded(allFlights int64) bool {
+	return allFlights >= int64(max(f.limit, defaultMaxConcurrent))*3/4
+}
+
 // full keeps the last quarter of the room for clients that hold little of it.
-func (f *forward) full(client netip.Addr, newFlight bool) bound {
+func (f *forward) full(client netip.Addr, newFlight bool, allFlights int64) bound {
 	maxWaiters := f.limit * waitersPerFlight
+	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && f.crowded(allFlights)
 	switch {
 	case newFlight && len(f.flights) >= f.limit, f.waiters >= maxWaiters:
 		return zoneFull
-	case (len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4) && f.byClient[client] >= max(f.limit/16, minClientShare):
+	case scarce && f.byClient[client] >= max(f.limit/16, minClientShare):
 		return clientFull
 	}
 	return hasRoom
@@ -121,7 +128,8 @@ func (f *forward) launch(req *request, key wire.Key) *flight {
 	fl := new(flight)
 	f.flights[key] = fl
 	r, b := req.endpoint.resolver, req.route.block
-	store, tcp := b.cacheFor(req.Name()), req.client.TCP && !f.preferUDP
+	store := b.cacheFor(req.Name())
+	manner := race.Manner{TCP: req.client.TCP && !f.preferUDP, Client: req.client.Addr.Addr()}
 	// fallback is a good answer from the cache, for want of one from upstream.
 	fallback := func() (cache.Hit, bool) {
 		if store == nil {
@@ -131,8 +139,10 @@ func (f *forward) launch(req *request, key wire.Key) *flight {
 		return hit, hit.Answer != nil && hit.Answer.Kind != wire.Failure
 	}
 
+	r.flights.Add(1)
 	r.background.Go(func() {
-		result := f.pool.Ask(key, tcp, func() {
+		defer r.flights.Add(-1)
+		result := f.pool.Ask(key, manner, func() {
 			if hit, ok := fallback(); ok {
 				reply(f.take(key, false), hit, fromCache)
 			}

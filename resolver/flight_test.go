@@ -104,6 +104,31 @@ func TestOneClientCannotFillAZone(t *testing.T) {
 	}
 }
 
+func TestOneClientHoldsLittleMoreInManyZonesThanInOne(t *testing.T) {
+	play(t, nil, servers(dnstest.After(100*ms, one)), func(s *stage) {
+		zones := []string{"a.", "b.", "c."}
+		var blocks []Block
+		for _, zone := range zones {
+			s.SetUpstreams(zone, s.net.Upstreams(), false)
+			blocks = append(blocks, testBlock(zone, stageAddr))
+		}
+		s.load(blocks...)
+		for _, zone := range zones {
+			for i := range 1000 {
+				s.send(question(fmt.Sprintf("junk%d.%s", i, zone), dns.TypeA), client(1))
+			}
+		}
+		s.wantMetric(3000-750-2*62, "keeldns_overloaded_total", "bound=client")
+		if got := gist(s.send(question("good.c.", dns.TypeA), client(2))().Msg); got != "192.0.2.1 30" {
+			s.Errorf("another client got %s", got)
+		}
+		time.Sleep(5 * time.Second)
+		if n := s.flights.Load(); n != 0 {
+			s.Errorf("%d flights are still counted", n)
+		}
+	})
+}
+
 func TestMaxConcurrentRefusesQuicklyOrServesStale(t *testing.T) {
 	play(t, func(b *Block) { verifyStale(b); b.Forwards[0].MaxConcurrent = 2 }, servers(one), func(s *stage) {
 		s.want("old.test.", "192.0.2.1 30", ms)

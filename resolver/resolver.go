@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -52,6 +53,8 @@ type Resolver struct {
 	dial      race.Dial
 	conns     *listen.Conns
 	metrics   *metrics
+	// flights counts the questions in flight, over all forwards.
+	flights atomic.Int64
 	// background counts flights, and the timers that close unused pools.
 	background sync.WaitGroup
 

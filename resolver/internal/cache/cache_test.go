@@ -89,7 +89,7 @@ func TestBytesAreBounded(t *testing.T) {
 	for i := range 1000 {
 		c.Store(name(1+i), huge, false, 0)
 	}
-	if u := c.Usage(Success); u.Bytes > 10000*BytesPerEntry || u.Entries > 64 || u.Entries < 50 || !c.has(name(0)) {
+	if u := c.Usage(Success); u.Bytes > 10000*BytesPerEntry || u.Entries > 64/largeWeight+2 || u.Entries < 50/largeWeight || !c.has(name(0)) {
 		t.Errorf("usage is %+v, and the hot name is held: %v", u, c.has(name(0)))
 	}
 }

@@ -13,6 +13,12 @@ const (
 	// MinBytes leaves room for a few of the largest answers.
 	MinBytes = 1 << 20
 
+	// Each byte of an entry beyond largeEntry counts largeWeight times against that
+	// bound. Large answers come with connections and unsent replies, and a cache
+	// full of them must leave room for those.
+	largeEntry  = 4096
+	largeWeight = 4
+
 	maxUses = 3
 )
 
@@ -45,9 +51,9 @@ func (c *Cache) fingerprint(e *entry) uint32 { return uint32(maphash.String(c.se
 func (c *Cache) evict(f *fifos, now time.Duration) {
 	// Readers keep marking entries as used, so second chances must be counted.
 	chances := (f.small.entries + f.main.entries) * maxUses
-	for f.small.entries+f.main.entries > f.maxEntries || f.small.bytes+f.main.bytes > f.maxBytes {
+	for f.small.entries+f.main.entries > f.maxEntries || f.small.weight+f.main.weight > f.maxBytes {
 		from := &f.main
-		if f.main.entries == 0 || f.small.entries > max(f.maxEntries/10, 1) || f.small.bytes > f.maxBytes/10 {
+		if f.main.entries == 0 || f.small.entries > max(f.maxEntries/10, 1) || f.small.weight > f.maxBytes/10 {
 			from = &f.small
 		}
 		e := from.oldest
@@ -68,11 +74,13 @@ func (c *Cache) evict(f *fifos, now time.Duration) {
 }
 
 type queue struct {
-	oldest, newest *entry
-	entries, bytes int
+	oldest, newest         *entry
+	entries, bytes, weight int
 }
 
 func (e *entry) size() int { return int(unsafe.Sizeof(*e)) + len(e.key) + e.answer.Size() }
+
+func (e *entry) weight() int { return e.size() + (largeWeight-1)*max(e.size()-largeEntry, 0) }
 
 func (q *queue) push(e *entry) {
 	e.queue, e.older, e.newer = q, q.newest, nil
@@ -84,6 +92,7 @@ func (q *queue) push(e *entry) {
 	q.newest = e
 	q.entries++
 	q.bytes += e.size()
+	q.weight += e.weight()
 }
 
 func (q *queue) unlink(e *entry) {
@@ -100,4 +109,5 @@ func (q *queue) unlink(e *entry) {
 	e.queue, e.older, e.newer = nil, nil, nil
 	q.entries--
 	q.bytes -= e.size()
+	q.weight -= e.weight()
 }

@@ -25,6 +25,8 @@ type Request struct {
 	// Probe is Fresh, and never waits its turn: behind slow names it would make a
 	// busy server look silent. The caller bounds how many are open.
 	Probe bool
+	// Client is who asked. TCP connections are shared fairly among clients.
+	Client netip.Addr
 	// Done is called at most once, possibly before Send returns and possibly
 	// just after cancellation. It must not block, and it owns the reply.
 	Done func(reply []byte, err error)
@@ -32,8 +34,8 @@ type Request struct {
 
 // Client talks to one upstream.
 type Client struct {
-	addr   netip.AddrPort
-	dialer net.Dialer
+	addr              netip.AddrPort
+	dialer, tcpDialer net.Dialer
 	// stray is called for each packet that answers no open request.
 	stray func()
 
@@ -41,8 +43,11 @@ type Client struct {
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 
-	udp udpSockets
-	tcp tcpPool
+	udp           udpSockets
+	tcp           tcpPool
+	pooled, fresh *lane
+	// largeReplies has an element for each that is being read, or is with its caller.
+	largeReplies chan struct{}
 }
 
 // New returns a client that has opened nothing yet. Its sockets will have mark.
@@ -50,13 +55,14 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 	c := &Client{addr: addr, dialer: sockmark.Dialer(mark), stray: stray}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.udp.open = make(map[*udpSocket]struct{})
-	c.tcp.turns = make(chan struct{}, maxTCPConns)
-	c.tcp.freshTurns = make(chan struct{}, maxFreshTCPConns)
+	c.tcpDialer = withSmallWindow(c.dialer)
+	c.pooled, c.fresh = newLane(maxTCPConns), newLane(maxFreshTCPConns)
+	c.largeReplies = make(chan struct{}, maxLargeReplies)
 	return c
 }
 
-// Send starts an exchange. The caller must call cancel once it has lost interest;
-// after Done that does nothing.
+// Send starts an exchange. The caller must call cancel once it has lost interest or
+// has finished with the reply: until then a large reply keeps others waiting.
 func (c *Client) Send(req Request) (cancel func()) {
 	if req.TCP {
 		return c.sendTCP(req)

@@ -29,11 +29,15 @@ type outcome struct {
 	err   error
 }
 
+func request(name string) []byte {
+	zone, _ := wire.ParseZone(name)
+	return wire.NewKey(zone, dns.TypeA, dns.ClassINET).Request(true)
+}
+
 // send starts req for a name, and returns a function that waits for its outcome.
 func send(t *testing.T, c *Client, name string, req Request) (wait func() outcome, cancel func()) {
-	zone, _ := wire.ParseZone(name)
 	done := make(chan outcome, 1)
-	req.Msg = wire.NewKey(zone, dns.TypeA, dns.ClassINET).Request(true)
+	req.Msg = request(name)
 	req.Done = func(reply []byte, err error) { done <- outcome{reply, err} }
 	cancel = c.Send(req)
 	return func() outcome {
@@ -225,11 +229,11 @@ func TestBusyConnectionsAreBoundedAndHoldUpNoHedgeOrProbe(t *testing.T) {
 	c, server := start(t)
 	var cancels []func()
 	for i := range maxTCPConns {
-		_, cancel := send(t, c, fmt.Sprintf("lost%d.test.", i), Request{TCP: true})
+		_, cancel := send(t, c, fmt.Sprintf("lost%d.test.", i), from(byte(i)))
 		cancels = append(cancels, cancel)
 	}
 	eventually(t, "each has a connection", func() bool { return server.distinct(port) == maxTCPConns })
-	queued, _ := send(t, c, "queued.test.", Request{TCP: true})
+	queued, _ := send(t, c, "queued.test.", from(0))
 	mustAsk(t, c, "hedge.test.", Request{TCP: true, Fresh: true})
 	mustAsk(t, c, "probe.test.", Request{TCP: true, Probe: true})
 	if n := server.Queries.Load(); n != maxTCPConns+2 {

@@ -3,11 +3,13 @@ package exchange
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/keeldns/keeldns/resolver/internal/wire"
@@ -16,20 +18,20 @@ import (
 // A connection carries one request at a time, because CoreDNS serves each
 // connection serially and one slow name would hold up the rest.
 const (
-	// Beyond these, a request waits its turn. Fresh ones have a bound of their own,
-	// so that they can pass when every other connection is stuck.
-	maxTCPConns      = 256
-	maxFreshTCPConns = 64
-	maxTCPIdle       = 32
+	maxTCPIdle = 32
 	// tcpIdleTime is below the 10 s after which CoreDNS closes a connection.
 	tcpIdleTime = 7 * time.Second
 	// tcpAge lets load behind a ClusterIP spread to new backends.
 	tcpAge = 30 * time.Second
+	// A reply longer than largeReply is read only while fewer than maxLargeReplies
+	// are with their callers. Until then tcpReceiveBuffer leaves most of it with
+	// the server, since the kernel's memory counts as ours.
+	largeReply       = 4096
+	maxLargeReplies  = 4
+	tcpReceiveBuffer = 8 << 10
 )
 
 type tcpPool struct {
-	turns, freshTurns chan struct{}
-
 	mu   sync.Mutex
 	idle []*tcpConn
 }
@@ -40,47 +42,40 @@ type tcpConn struct {
 	expiry *time.Timer
 }
 
-func (c *Client) sendTCP(req Request) (cancel func()) {
-	ctx, cancel := context.WithCancel(c.ctx)
-	c.workers.Go(func() {
-		reply, err := c.exchangeTCP(ctx, req)
-		if ctx.Err() == nil {
-			req.Done(reply, err)
+// withSmallWindow sets the buffer before connecting, when the window is first
+// announced.
+func withSmallWindow(d net.Dialer) net.Dialer {
+	inner := d.Control
+	d.Control = func(network, address string, raw syscall.RawConn) (err error) {
+		outer := raw.Control(func(fd uintptr) {
+			err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF, tcpReceiveBuffer)
+		})
+		if err = errors.Join(outer, err); err != nil || inner == nil {
+			return err
 		}
-	})
-	return cancel
+		return inner(network, address, raw)
+	}
+	return d
 }
 
-func (c *Client) exchangeTCP(ctx context.Context, req Request) ([]byte, error) {
-	if !req.Probe {
-		turns := c.tcp.turns
-		if req.Fresh {
-			turns = c.tcp.freshTurns
-		}
-		select {
-		case turns <- struct{}{}:
-			defer func() { <-turns }()
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
+func (c *Client) exchangeTCP(ctx context.Context, req *tcpRequest) ([]byte, error) {
 	if !req.Fresh && !req.Probe {
 		// The server may have closed an idle connection, which is no failure.
 		if conn := c.tcp.take(); conn != nil {
-			if reply, err := c.roundTrip(ctx, conn, req.Msg); err == nil || ctx.Err() != nil {
+			if reply, err := c.roundTrip(ctx, conn, req); err == nil || ctx.Err() != nil {
 				return reply, err
 			}
 		}
 	}
-	conn, err := c.dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, c.addr)
+	conn, err := c.tcpDialer.DialTCP(ctx, "tcp", netip.AddrPort{}, c.addr)
 	if err != nil {
 		return nil, err
 	}
-	return c.roundTrip(ctx, &tcpConn{Conn: conn, opened: time.Now()}, req.Msg)
+	return c.roundTrip(ctx, &tcpConn{Conn: conn, opened: time.Now()}, req)
 }
 
 // roundTrip sends one request, and then returns conn to the pool or closes it.
-func (c *Client) roundTrip(ctx context.Context, conn *tcpConn, request []byte) (reply []byte, err error) {
+func (c *Client) roundTrip(ctx context.Context, conn *tcpConn, req *tcpRequest) (reply []byte, err error) {
 	keep := context.AfterFunc(ctx, func() { conn.Close() })
 	defer func() {
 		if keep() && err == nil {
@@ -90,7 +85,7 @@ func (c *Client) roundTrip(ctx context.Context, conn *tcpConn, request []byte) (
 		}
 	}()
 
-	id := randomID()
+	id, request := randomID(), req.Msg
 	framed := append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(request)), uint16(len(request))), request...)
 	binary.BigEndian.PutUint16(framed[2:], id)
 	if _, err := conn.Write(framed); err != nil {
@@ -100,7 +95,16 @@ func (c *Client) roundTrip(ctx context.Context, conn *tcpConn, request []byte) (
 		if _, err := io.ReadFull(conn, framed[:2]); err != nil {
 			return nil, err
 		}
-		reply = make([]byte, binary.BigEndian.Uint16(framed))
+		size := binary.BigEndian.Uint16(framed)
+		if size > largeReply && !req.large && !req.Probe {
+			select {
+			case c.largeReplies <- struct{}{}:
+				req.large = true
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}
+		reply = make([]byte, size)
 		if _, err := io.ReadFull(conn, reply); err != nil {
 			return nil, err
 		}

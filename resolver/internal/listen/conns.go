@@ -6,23 +6,41 @@ import (
 	"time"
 )
 
+const (
+	// maxUnsent bounds the bytes of the replies that wait for room with their
+	// clients. It lets one connection have a full pipeline of the largest.
+	maxUnsent = maxPipelined<<16 + stallCost
+	// stallCost is charged for each connection that has any, and stands for what
+	// the kernel holds.
+	stallCost = 2 * tcpSendBuffer
+	// maxFrames is how many replies can be in the making at once.
+	maxFrames = 8
+)
+
 // Conns bounds the TCP connections of a group of listeners. At the bound a new
 // connection is still accepted, and the client that has the most loses the one
-// that it used longest ago, so a hoarder only hurts itself.
+// that it used longest ago, so a hoarder only hurts itself. Unsent replies are
+// bounded in the same way.
 type Conns struct {
 	limit   int
 	evicted func()
-	stalled chan struct{}
+	// frames are lent for the making of one reply. Each is nil until first used.
+	frames chan *frame
 
 	mu       sync.Mutex
 	byClient map[netip.Addr]map[*tcpConn]struct{}
 	count    int
+	unsent   int
 }
 
 // NewConns returns an empty group, which calls evicted for each connection that
 // it closes to make room.
 func NewConns(limit int, evicted func()) *Conns {
-	return &Conns{limit: limit, evicted: evicted, stalled: make(chan struct{}, maxStalled), byClient: make(map[netip.Addr]map[*tcpConn]struct{})}
+	frames := make(chan *frame, maxFrames)
+	for range maxFrames {
+		frames <- nil
+	}
+	return &Conns{limit: limit, evicted: evicted, frames: frames, byClient: make(map[netip.Addr]map[*tcpConn]struct{})}
 }
 
 // Len is the number of open connections.
@@ -67,6 +85,40 @@ func (g *Conns) victim() *tcpConn {
 	return idlest
 }
 
+// charge changes the bytes that are held for c, and makes room for them.
+func (g *Conns) charge(c *tcpConn, bytes int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, open := g.byClient[c.client][c]; !open {
+		return
+	}
+	c.charged += bytes
+	for g.unsent += bytes; g.unsent > maxUnsent; {
+		victim := g.fullest()
+		g.forget(victim)
+		victim.reset()
+		g.evicted()
+	}
+}
+
+// fullest is the connection with the most unsent, of the client with the most.
+func (g *Conns) fullest() (victim *tcpConn) {
+	most := 0
+	for _, conns := range g.byClient {
+		var fullest *tcpConn
+		sum := 0
+		for c := range conns {
+			if sum += c.charged; fullest == nil || c.charged > fullest.charged {
+				fullest = c
+			}
+		}
+		if sum > most {
+			victim, most = fullest, sum
+		}
+	}
+	return victim
+}
+
 func (g *Conns) remove(c *tcpConn) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -79,6 +131,7 @@ func (g *Conns) forget(c *tcpConn) {
 		return
 	}
 	g.count--
+	g.unsent -= c.charged
 	if delete(conns, c); len(conns) == 0 {
 		delete(g.byClient, c.client)
 	}

@@ -45,8 +45,8 @@ type Client struct {
 type Path interface {
 	// Expect announces exactly one call of Reply.
 	Expect()
-	// Reply sends what render appends to its argument. It never blocks, and may
-	// call render later, once the reply can be sent.
+	// Reply sends what render appends to its argument. It never waits for the
+	// client. A [Handler] must not call it.
 	Reply(to *Client, render func(out []byte) []byte)
 }
 

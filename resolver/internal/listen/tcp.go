@@ -7,9 +7,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 )
 
@@ -23,10 +21,8 @@ const (
 	// maxPipelined is how many of one connection's queries may be unanswered
 	// before we stop reading from it.
 	maxPipelined = 64
-	// maxStalled is how many connections may be holding a reply that their client
-	// has no room for. Any more are closed.
-	maxStalled = 64
-	// tcpSendBuffer keeps the kernel from holding megabytes for such a client.
+	// tcpSendBuffer keeps the kernel from holding megabytes for a client that does
+	// not read.
 	tcpSendBuffer = 16 << 10
 )
 
@@ -39,9 +35,11 @@ type tcpConn struct {
 	// active is when the last query was read, likewise.
 	active atomic.Int64
 
-	// owed has an element for each deferred reply that is not yet written.
-	owed    chan struct{}
-	writing sync.Mutex
+	// owed has an element for each reply that the handler has deferred.
+	owed chan struct{}
+	out  outbox
+	// charged is its part of [Conns.unsent], and guarded likewise.
+	charged int
 }
 
 func (l *Listener) accept(h Handler) {
@@ -75,22 +73,18 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 		// Wait for room, so that Expect never has to.
 		c.owed <- struct{}{}
 		<-c.owed
+		c.out.wait()
 		var err error
 		if packet, err = c.read(in, packet); err != nil {
 			break
 		}
-		withBuffer(func(buf []byte) {
-			if reply := h(buf[2:2], packet, client); len(reply) > 0 {
-				c.writing.Lock()
-				defer c.writing.Unlock()
-				c.write(buf, reply)
-			}
-		})
+		c.answer(func(out []byte) []byte { return h(out, packet, client) })
 	}
 	// A client that has closed its half is still owed its replies.
 	for range maxPipelined {
 		c.owed <- struct{}{}
 	}
+	c.out.wait()
 	c.Close()
 }
 
@@ -126,45 +120,6 @@ func (c *tcpConn) stopAt(nanos int64) {
 func (c *tcpConn) Expect() { c.owed <- struct{}{} }
 
 func (c *tcpConn) Reply(_ *Client, render func([]byte) []byte) {
-	go func() {
-		defer func() { <-c.owed }()
-		c.writing.Lock()
-		defer c.writing.Unlock()
-		withBuffer(func(buf []byte) { c.write(buf, render(buf[2:2])) })
-	}()
-}
-
-// write frames and sends reply, which was rendered at buf[2:] if it fitted there.
-func (c *tcpConn) write(buf, reply []byte) {
-	framed := append(binary.BigEndian.AppendUint16(buf[:0], uint16(len(reply))), reply...)
-	if c.send(framed) != nil {
-		// Half a message may have gone. A reset also frees what the kernel holds.
-		_ = c.SetLinger(0) // fails only once closed
-		c.Close()
-	}
-}
-
-var errTooManyStalled = errors.New("too many clients are not reading their replies")
-
-func (c *tcpConn) send(data []byte) error {
-	raw, err := c.SyscallConn()
-	if err = errors.Join(err, c.SetWriteDeadline(time.Now().Add(tcpWriteTime))); err != nil {
-		return err
-	}
-	sent := 0
-	if err := raw.Write(func(fd uintptr) bool {
-		sent, _ = syscall.Write(int(fd), data) // Write, below, meets any error again
-		return true
-	}); err != nil || sent == len(data) {
-		return err
-	}
-	stalled := c.listener.conns.stalled
-	select {
-	case stalled <- struct{}{}:
-		defer func() { <-stalled }()
-	default:
-		return errTooManyStalled
-	}
-	_, err = c.Write(data[max(sent, 0):])
-	return err
+	c.answer(render)
+	<-c.owed
 }

@@ -1,8 +1,11 @@
 package race_test
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,6 +13,7 @@ import (
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/race"
 )
 
 // In these scenarios the first server is private and knows every name, and the
@@ -208,7 +212,7 @@ func TestFailoverStaysQuickAfterAPauseOrASlowProbe(t *testing.T) {
 func TestBackupDoesNotOverruleAServerWithoutTCP(t *testing.T) {
 	play(t, ordered, servers(healthy, nxdomain), func(s *stage) {
 		s.net[0].RefuseTCP.Store(true)
-		if result := s.Ask(key("tcp.test.", dns.TypeA), true, nil); result.Answer.Rcode() != ok {
+		if result := s.Ask(key("tcp.test.", dns.TypeA), race.Manner{TCP: true}, nil); result.Answer.Rcode() != ok {
 			s.Errorf("a TCP client got %d", result.Answer.Rcode())
 		}
 		s.net[0].Set(truncating(healthy))
@@ -216,5 +220,31 @@ func TestBackupDoesNotOverruleAServerWithoutTCP(t *testing.T) {
 		s.net[0].Set(probes(healthy, dnstest.After(200*ms, healthy)))
 		s.net[1].Set(truncating(nxdomain))
 		s.want("slow.test.", ok, 201*ms)
+	})
+}
+
+func TestBackupsLargeAnswersAreHeldOnlyUpToABound(t *testing.T) {
+	text := "@ 30 IN TXT" + strings.Repeat(" "+strings.Repeat("x", 249), 240)
+	large := func(q dnstest.Query) *dns.Msg { return q.Reply(dns.RcodeSuccess, text) }
+	first := when("lost", silent, when("large", large, healthy))
+	play(t, ordered, servers(first, probes(healthy, large)), func(s *stage) {
+		s.settle()
+		for range 2 { // the room is given back
+			var held atomic.Int32
+			var all sync.WaitGroup
+			for i := range 100 {
+				all.Go(func() {
+					if s.ask(fmt.Sprintf("lost%d.test.", i)).Backup {
+						held.Add(1)
+					}
+				})
+			}
+			time.Sleep(2500 * ms)
+			s.want("large.test.", ok, ms)
+			all.Wait()
+			if n := held.Load(); n < 30 || n > 35 {
+				s.Errorf("%d answers of 60 KB were held, want 2 MiB of them", n)
+			}
+		}
 	})
 }

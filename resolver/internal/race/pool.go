@@ -47,9 +47,12 @@ type Pool struct {
 	workers  sync.WaitGroup
 	probeNow chan struct{}
 
-	mu    sync.Mutex
-	set   *health.Set
-	peers map[netip.AddrPort]*peer
+	mu      sync.Mutex
+	set     *health.Set
+	peers   map[netip.AddrPort]*peer
+	ordered bool
+	// held is the bytes of the large answers that races have and are not done with.
+	held int
 	// changed is closed, and replaced, whenever a state or tier changes.
 	changed chan struct{}
 	loop    loopState
@@ -96,6 +99,7 @@ func (p *Pool) Update(upstreams []health.Upstream, ordered bool) {
 		}
 		p.peers[u.Addr].listed = true
 	}
+	p.ordered = ordered
 	p.set.Update(upstreams, ordered)
 	for _, peer := range p.peers {
 		p.syncLoopCheck(peer)

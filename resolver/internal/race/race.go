@@ -3,6 +3,7 @@ package race
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -17,10 +18,24 @@ import (
 // Patience is the age at which a race counts as stalled, whatever its prospects.
 const Patience = time.Second
 
+// Of backups' answers longer than smallAnswer, a pool holds at most maxHeld bytes.
+const (
+	smallAnswer = 2048
+	maxHeld     = 2 << 20
+)
+
 var (
 	errNoUpstream = errors.New("no upstream is usable")
 	errNoReply    = errors.New("no upstream replied in time")
 )
+
+// Manner is how a question is asked.
+type Manner struct {
+	// TCP starts over TCP.
+	TCP bool
+	// Client is as in [exchange.Request].
+	Client netip.Addr
+}
 
 // Result is the end of a race.
 type Result struct {
@@ -56,9 +71,11 @@ type race struct {
 	*Pool
 	key      wire.Key
 	plan     *health.Race
-	tcp      bool
+	manner   Manner
 	attempts []attempt
 	failure  Result
+	// holding is its part of [Pool.held].
+	holding int
 
 	// Each attempt has at most one arrival waiting, which bounds the inbox.
 	inboxMu sync.Mutex
@@ -66,11 +83,10 @@ type race struct {
 	arrived chan struct{}
 }
 
-// Ask races the upstreams for key, starting over TCP if tcp is set. It calls
-// stalled, at most once, when all of them are silent or failing or when
-// [Patience] has run out, and goes on trying.
-func (p *Pool) Ask(key wire.Key, tcp bool, stalled func()) Result {
-	r := &race{Pool: p, key: key, tcp: tcp, arrived: make(chan struct{}, 1)}
+// Ask races the upstreams for key. It calls stalled, at most once, when all of them
+// are silent or failing or when [Patience] has run out, and goes on trying.
+func (p *Pool) Ask(key wire.Key, manner Manner, stalled func()) Result {
+	r := &race{Pool: p, key: key, manner: manner, arrived: make(chan struct{}, 1)}
 	start := time.Now()
 	if !r.begin(start) {
 		return r.giveUp()
@@ -138,7 +154,7 @@ func (r *race) next(now time.Time) (step health.Step, changed <-chan struct{}) {
 		peer := r.use(step.To)
 		// A server that is late over TCP may take only UDP.
 		again := slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == peer })
-		r.attempts = append(r.attempts, attempt{peer: peer, tcp: r.ForceTCP || r.tcp && !again, edns: true, fresh: again})
+		r.attempts = append(r.attempts, attempt{peer: peer, tcp: r.ForceTCP || r.manner.TCP && !again, edns: true, fresh: again})
 	}
 	return step, r.changed
 }
@@ -147,7 +163,7 @@ func (r *race) send(i int) {
 	a := &r.attempts[i]
 	a.sent = time.Now()
 	a.cancel = a.peer.Send(exchange.Request{
-		Msg: r.key.Request(a.edns), TCP: a.tcp, Fresh: a.fresh,
+		Msg: r.key.Request(a.edns), TCP: a.tcp, Fresh: a.fresh, Client: r.manner.Client,
 		Done: func(reply []byte, err error) {
 			r.inboxMu.Lock()
 			r.inbox = append(r.inbox, arrival{attempt: i, at: time.Now(), reply: reply, err: err})
@@ -168,12 +184,13 @@ func (r *race) collect() {
 	r.inboxMu.Unlock()
 	for _, in := range arrivals {
 		a := &r.attempts[in.attempt]
-		a.cancel()
 		if in.err != nil && a.tcp && !a.switched && !r.ForceTCP {
 			// The server may take only UDP, and the plan has learnt nothing yet.
 			a.tcp, a.switched = false, true
+			a.cancel()
 		} else {
 			outcome := r.judge(a, in)
+			a.cancel() // only now, which bounds the large replies that are being parsed
 			r.mu.Lock()
 			r.plan.Record(in.attempt, outcome, in.at)
 			r.mu.Unlock()
@@ -210,6 +227,9 @@ func (r *race) judge(a *attempt, in arrival) health.Outcome {
 	case answer.Kind == wire.Failure:
 		r.noteFailure(answer, fmt.Errorf("%v answered %s", a.peer.addr, failureName(wire.Rcode(in.reply))))
 		return health.Failed
+	case !r.hold(a.peer, answer):
+		r.noteFailure(nil, fmt.Errorf("%v is a backup, and too many large answers are waiting for an earlier server", a.peer.addr))
+		return health.Failed
 	default:
 		a.answer = answer
 		return health.Answered
@@ -219,6 +239,25 @@ func (r *race) judge(a *attempt, in arrival) health.Outcome {
 	}
 	a.tcp, a.switched = true, true
 	return health.Continuing
+}
+
+// hold accounts for an answer that may have to wait for a better one. It reports
+// false if the answer is large, would have to wait, and has no room.
+func (r *race) hold(from *peer, answer *wire.Answer) bool {
+	size := answer.Size()
+	if size <= smallAnswer {
+		return true
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ordered && r.held+size > maxHeld {
+		all := r.set.Statuses()
+		if first := slices.IndexFunc(all, func(s health.Status) bool { return s.State < health.Down }); first >= 0 && all[first].Addr != from.addr {
+			return false
+		}
+	}
+	r.held, r.holding = r.held+size, r.holding+size
+	return true
 }
 
 func failureName(rcode int) string {
@@ -264,6 +303,7 @@ func (r *race) finish() {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.held -= r.holding
 	for _, a := range r.attempts {
 		r.release(a.peer)
 	}

@@ -124,7 +124,7 @@ func key(name string, qtype uint16) wire.Key {
 
 func (s *stage) ask(name string) outcome {
 	start, o := time.Now(), outcome{stalledAt: -1}
-	o.Result = s.Ask(key(name, dns.TypeA), false, func() { o.stalledAt = time.Since(start) })
+	o.Result = s.Ask(key(name, dns.TypeA), race.Manner{}, func() { o.stalledAt = time.Since(start) })
 	o.took = time.Since(start)
 	return o
 }
