@@ -1,0 +1,88 @@
+//go:build e2e && linux
+
+// Package rig runs the keeldns binary on a node made of network namespaces, with
+// nameservers whose right answers are known and clients that behave badly.
+//
+// Nothing in it can reach the machine's own network, and it needs root.
+package rig
+
+import (
+	"flag"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/keeldns/keeldns/internal/netlab"
+)
+
+var prebuilt = flag.String("keeldns", "", "run this `binary` instead of building one")
+
+// Listen is where the daemon serves, and Metrics where it is to export them.
+var (
+	Listen  = netip.MustParseAddrPort("169.254.20.10:53")
+	Metrics = netip.MustParseAddrPort("127.0.0.1:9253")
+)
+
+// Build returns the path of a keeldns built as for a release.
+func Build(tb testing.TB) string {
+	tb.Helper()
+	if *prebuilt != "" {
+		return *prebuilt
+	}
+	path := filepath.Join(tb.TempDir(), "keeldns")
+	cmd := exec.Command("go", "build", "-o", path, "github.com/keeldns/keeldns/cmd/keeldns")
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		tb.Fatalf("%s: %v\n%s", cmd, err, out)
+	}
+	return path
+}
+
+// Rig is a node, two pods on it, and a machine for nameservers.
+type Rig struct {
+	Node *netlab.Namespace
+	// Polite asks as an application does, and Rude causes the trouble.
+	Polite, Rude Client
+
+	tb       testing.TB
+	dir      string
+	machine  *netlab.Pod
+	lastAddr netip.Addr
+}
+
+// New returns a rig with no nameservers and no daemon.
+func New(tb testing.TB) *Rig {
+	tb.Helper()
+	node := netlab.NewNode(tb)
+	r := &Rig{Node: node, Polite: Client{node.AddPod()}, Rude: Client{node.AddPod()}, tb: tb, dir: tb.TempDir(), machine: node.AddPod()}
+	r.lastAddr = r.machine.IPv4
+	return r
+}
+
+// SetCorefile replaces the daemon's Corefile, but does not tell it.
+func (r *Rig) SetCorefile(text string) { r.replace("Corefile", text) }
+
+// SetResolvConf replaces the file that the daemon knows as /etc/resolv.conf.
+func (r *Rig) SetResolvConf(servers ...*Nameserver) {
+	var text string
+	for _, s := range servers {
+		text += "nameserver " + s.IP.String() + "\n"
+	}
+	r.replace("etc/resolv.conf", text)
+}
+
+func (r *Rig) replace(name, text string) {
+	path := filepath.Join(r.dir, name)
+	r.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	r.must(os.WriteFile(path+".new", []byte(text), 0o644))
+	r.must(os.Rename(path+".new", path))
+}
+
+func (r *Rig) must(err error) {
+	r.tb.Helper()
+	if err != nil {
+		r.tb.Fatal(err)
+	}
+}
