@@ -11,7 +11,7 @@ TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $
 # The packages with a test file that exists only under the e2e tag.
 E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
 
-.PHONY: help build run test lint fuzz image e2e failover drain failopen overload soak
+.PHONY: help build run test lint fuzz image e2e failover drain failopen overload soak scale
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
@@ -58,3 +58,6 @@ overload: ## Measure, as root, memory and service under floods
 
 soak: ## Look for leaks, as root, during 10 minutes of random faults
 	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 20m ./bench/soak
+
+scale: ## Measure, as root, what an agent costs an API server that holds 5,000 Nodes
+	go test -tags e2e -run '^$$' -bench . -benchtime 1x -timeout 15m ./bench/scale

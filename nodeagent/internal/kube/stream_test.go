@@ -11,8 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -44,6 +46,20 @@ func statusJSON(code int, reason string) string {
 	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": %d, "reason": %q}`, code, reason)
 }
 
+func clientOf(t *testing.T, server string) *Client {
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := os.WriteFile(path, fmt.Appendf(nil, `current-context: c
+contexts: [{name: c, context: {cluster: c}}]
+clusters: [{name: c, cluster: {server: %q}}]`, server), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c, err := NewClient(path, slog.New(slog.DiscardHandler), func(string) {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
 // play watches Node n through a script, and returns the warnings reported.
 func play(t *testing.T, script []exchange) (warnings []string) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -73,16 +89,7 @@ func play(t *testing.T, script []exchange) (warnings []string) {
 	}))
 	defer server.Close()
 
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	if err := os.WriteFile(path, fmt.Appendf(nil, `current-context: c
-contexts: [{name: c, context: {cluster: c}}]
-clusters: [{name: c, cluster: {server: %q}}]`, server.URL), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	c, err := NewClient(path, slog.New(slog.DiscardHandler), func(string) {})
-	if err != nil {
-		t.Fatal(err)
-	}
+	c := clientOf(t, server.URL)
 	defer c.CloseIdle()
 	c.Retry = Retry{First: time.Millisecond, Max: time.Millisecond}
 	c.WatchNode(ctx, "n", nil, func(warning string) { warnings = append(warnings, warning) })
@@ -143,6 +150,47 @@ func TestAStreamListsOnlyWhenItCannotResume(t *testing.T) {
 			}
 		})
 	}
+}
+
+// quietServer is a transport whose watches say nothing, and end when asked to.
+type quietServer struct{ lists, watches int }
+
+func (s *quietServer) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply := &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"application/json"}}}
+	if r.URL.Query().Get("watch") != "true" {
+		s.lists++
+		reply.Body = io.NopCloser(strings.NewReader(listJSON(5, "")))
+		return reply, nil
+	}
+	s.watches++
+	life, err := time.ParseDuration(r.URL.Query().Get("timeoutSeconds") + "s")
+	if err != nil {
+		return nil, err
+	}
+	body, events := io.Pipe()
+	go func() {
+		sleep(r.Context(), life)
+		events.Close()
+	}()
+	reply.Body = body
+	return reply, nil
+}
+
+func TestAnExpiredWatchIsRenewedWithoutAGap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, server := clientOf(t, "http://api.invalid"), &quietServer{}
+		c.discovery.Client = &http.Client{Transport: server}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		c.WatchSlices(ctx, "kube-system", "dns", func([]backends.Slice) {}, func(live bool) {
+			if !live && ctx.Err() == nil {
+				t.Error("the sync was lost")
+			}
+		})
+		if server.lists != 1 || server.watches < 6 || server.watches > 13 {
+			t.Errorf("%d lists and %d watches in an hour, want 1 list and a watch every 5 to 10 minutes", server.lists, server.watches)
+		}
+	})
 }
 
 func TestLongListsAreSpreadFurther(t *testing.T) {
