@@ -93,6 +93,9 @@ func (n *node) followFallback(ctx context.Context) {
 }
 
 func (n *node) updateFallback() {
+	if len(n.daemon.localIPs) == 0 {
+		return // any in the rules are another instance's, which serves other zones
+	}
 	config := n.daemon.config.Load()
 	name := fallbackSource(config)
 	upstreams, service := n.daemon.resolver.Upstreams(name), config.Sources[name].Service != nil

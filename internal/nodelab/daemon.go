@@ -73,6 +73,15 @@ func (l *Lab) Launch(c Config) *Daemon {
 	return d
 }
 
+// StartForHost starts a daemon that has -intercept-host and nothing else, and waits
+// until it serves.
+func (l *Lab) StartForHost() *Process {
+	l.Helper()
+	p := l.Spawn(l.Command(filepath.Join(programs, "keeldns"), "-intercept-host", "-run-dir", "/run/keeldns-host"))
+	p.AwaitLog(`"msg":"serving"`)
+	return p
+}
+
 // Start starts a daemon, and waits until it is ready.
 func (l *Lab) Start(c Config) *Daemon {
 	l.Helper()

@@ -93,6 +93,27 @@ func TestSocketsBoundToALinkKeepTheirNameserver(t *testing.T) {
 	}
 }
 
+func TestInstanceForTheHostLeavesThePodsRulesAlone(t *testing.T) {
+	l := newLab(t)
+	l.Nft(statefulFirewall)
+	pods := l.serving(nodelab.Config{Flags: []string{"-tracked"}})
+	for _, server := range []nodelab.Nameserver{l.Primary, l.Secondary} {
+		server.Set(func(q dnstest.Query) *dns.Msg {
+			if dns.IsSubDomain("cluster.local.", q.Name()) {
+				return q.Reply(dns.RcodeNameError, dnstest.SOA)
+			}
+			return nodelab.Answer(q)
+		})
+	}
+	traffic := l.traffic()
+	l.StartForHost()
+	l.Reach(nodelab.Interceptor, l.hostClients()[0].In("example.test."))
+	traffic.Next(rate / 2)
+	pods.Stop()
+	l.Reach(nodelab.Upstream, l.Clients()...)
+	traffic.MustLoseNone()
+}
+
 func TestInterceptionFollowsResolvConf(t *testing.T) {
 	l := newLab(t)
 	l.Write("etc/resolv.conf", fmt.Sprintf("nameserver %v\n", l.Secondary.IP()))

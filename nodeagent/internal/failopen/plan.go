@@ -130,6 +130,9 @@ func (p *Plan) spec(previous rules.Spec, owned []netip.Addr) rules.Spec {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.fixed
+	if len(s.Local) == 0 { // the pods are another instance's to serve
+		s.Tracked = previous.Tracked
+	}
 	s.Local = slices.Clone(s.Local)
 	for _, ip := range owned {
 		if len(s.Local) < maxAddresses && !slices.Contains(s.Local, ip) {
