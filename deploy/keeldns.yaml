@@ -120,7 +120,8 @@ spec:
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
         resources:
-          requests: {cpu: 25m, memory: 64Mi}
+          # On a saturated node, the CPU request is the daemon's share.
+          requests: {cpu: 100m, memory: 64Mi}
           # The daemon stays under 64 MiB, and the probes' processes count too.
           # No CPU limit: throttling would delay every lookup.
           limits: {memory: 128Mi}

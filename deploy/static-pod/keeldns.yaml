@@ -20,7 +20,7 @@ spec:
     imagePullPolicy: IfNotPresent
     args: [-intercept-host, -host-root, /host]
     resources:
-      requests: {cpu: 25m, memory: 64Mi}
+      requests: {cpu: 100m, memory: 64Mi}
       limits: {memory: 128Mi} # the daemon stays under 64 MiB, and the probes' processes count too
     securityContext:
       runAsUser: 0 # Kubernetes gives added capabilities to no other user
