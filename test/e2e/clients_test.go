@@ -67,7 +67,9 @@ func TestRealClients(t *testing.T) {
 			name := "large-" + client
 			all := s.createLargeService(t, name)
 			if client != "musl" {
+				overTCP := s.keeldns.expectGrowth(t, "coredns_dns_requests_total", "proto=tcp", "type=A")
 				lookup(name, is(all...))
+				overTCP()
 				return
 			}
 			// Before 1.2.4 musl has no TCP, and makes do with the records of a truncated reply.
@@ -122,8 +124,7 @@ func TestDenialsKeepTheirKind(t *testing.T) {
 		"default.svc.cluster.local.":        dns.RcodeSuccess,
 	} {
 		for _, protocol := range []string{"udp", "tcp"} {
-			reply, err := s.client.Network().Ask(protocol, linkLocal, name)
-			lab.Must(t, err)
+			reply := askKeeldns(t, s.client.Network(), protocol, name)
 			if reply.Rcode != want || len(reply.Answer) != 0 || len(reply.Ns) != 1 {
 				t.Errorf("over %s, want %s with only an SOA, got:\n%v", protocol, dns.RcodeToString[want], reply)
 			}

@@ -99,17 +99,3 @@ func (d daemon) waitForChange(t testing.TB, since time.Time, want change) {
 		return fmt.Errorf("keeldns logged %+v, want %+v", seen, want)
 	})
 }
-
-// waitForRollout returns when every node runs the DaemonSet's current template.
-func waitForRollout(t testing.TB) {
-	t.Helper()
-	cluster.Kubectl(t, "-n", "kube-system", "rollout", "status", "daemonset/keeldns", "--timeout", lab.Patience.String())
-}
-
-// reinstall replaces whatever a test made of keeldns by deploy/keeldns.yaml.
-func reinstall(t testing.TB) {
-	t.Helper()
-	cluster.Kubectl(t, "delete", "-f", manifestFile, "--ignore-not-found", "--cascade=foreground", "--timeout", lab.Patience.String())
-	cluster.Kubectl(t, "apply", "-f", manifestFile)
-	waitForRollout(t)
-}

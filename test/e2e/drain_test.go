@@ -42,7 +42,7 @@ func (s *scene) measureDrain(b *testing.B, warn func() (withdraw func())) {
 		s.victim.waitUntilUsed(b, load)
 	}
 	lookups := load.Stop()
-	lookups.MustAllSucceed(b)
+	mustBeKeeldns(b, lookups)
 
 	asked := s.victim.Queries(b)
 	var worstLeave, worstReturn time.Duration

@@ -57,7 +57,7 @@ func (s *scene) drainAndCutOff(t *testing.T, reason string, warn func() (withdra
 	drain()
 	cluster.CutOff(t, s.victim.Node)
 	load.Next(t, 300)
-	load.Stop().MustAllSucceed(t)
+	mustBeKeeldns(t, load.Stop())
 }
 
 func TestNodeDiesWithoutWarning(t *testing.T) {
@@ -92,7 +92,7 @@ func (s *scene) cutOffAndReconnect(t *testing.T) {
 	reconnect()
 	s.keeldns.waitForChange(t, since, change{To: s.victim.address(), State: "up"})
 	s.victim.waitUntilUsed(t, load)
-	load.Stop().MustAllSucceed(t)
+	mustBeKeeldns(t, load.Stop())
 }
 
 func TestEveryNodeCordoned(t *testing.T) {
@@ -107,7 +107,7 @@ func TestEveryNodeCordoned(t *testing.T) {
 	s.victim.waitUntilUsed(t, load)
 	cluster.CutOff(t, s.victim.Node)
 	load.Next(t, 300)
-	load.Stop().MustAllSucceed(t)
+	mustBeKeeldns(t, load.Stop())
 }
 
 func TestAPIServerDown(t *testing.T) {
@@ -121,6 +121,19 @@ func TestAPIServerDown(t *testing.T) {
 	load.Next(t, 300)
 	reconnect()
 	s.victim.waitUntilUsed(t, load)
+	mustBeKeeldns(t, load.Next(t, 100))
+
+	// A new process has only the rules to tell it of the backends.
+	thaw := cluster.Freeze(t, lab.Node1, "kubelet")
+	cluster.Signal(t, s.keeldns.Pod, "TERM")
+	s.keeldns.WaitForExit(t)
+	waitForAnswers(t, fromClusterDNS, load)
+	thaw()
+	waitForAnswers(t, fromKeeldns, load)
+	for _, b := range []backend{s.survivor, s.victim} {
+		s.keeldns.waitForState(t, b.address(), "up")
+	}
+	served := time.Now()
 
 	// The watches must come back with the server.
 	restart()
@@ -129,4 +142,5 @@ func TestAPIServerDown(t *testing.T) {
 	s.keeldns.waitForTier(t, s.victim.address(), "draining")
 	s.keeldns.waitForMetric(t, 0, "keeldns_kubernetes_synced")
 	load.Stop().MustAllSucceed(t)
+	mustBeKeeldns(t, load.Since(served))
 }

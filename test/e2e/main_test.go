@@ -1,9 +1,10 @@
 //go:build e2e && linux
 
-// Package e2e tests the image and deploy/keeldns.yaml on a real cluster.
+// Package e2e tests the image and what is in deploy/ on a real cluster.
 //
 // The tests share one cluster and run one at a time. Each starts with [begin],
-// and leaves the cluster as it found it.
+// and leaves the cluster as it found it. The exceptions are two that mostly wait,
+// on different hosts, and run side by side at the end.
 package e2e
 
 import (
@@ -11,6 +12,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -27,6 +29,8 @@ var (
 	clusterIP = netip.MustParseAddrPort("10.96.0.10:53")
 
 	cluster *lab.Cluster
+	// binary is keeldns outside its image. Every host of the lab has it at this path.
+	binary string
 )
 
 func TestMain(m *testing.M) {
@@ -40,6 +44,17 @@ func run(m *testing.M) (err error) {
 	if _, err := os.Stat(imageFile); err != nil {
 		return fmt.Errorf(`%w; "make e2e" builds it`, err)
 	}
+	dir, err := os.MkdirTemp("/tmp", "keeldns-e2e")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	binary = dir + "/keeldns"
+	build := exec.Command("go", "build", "-trimpath", "-o", binary, "../../cmd/keeldns")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("%v: %w\n%s", build, err, out)
+	}
 	if cluster, err = lab.Start("../lab/lab.sh"); err != nil {
 		return err
 	}
@@ -51,7 +66,7 @@ func run(m *testing.M) (err error) {
 	return nil
 }
 
-// install deploys keeldns as docs/install.md says, and a client pod.
+// install deploys keeldns as docs/install.md says, and the client pods.
 func install() error {
 	if err := loadClientImage(); err != nil {
 		return err
@@ -59,6 +74,7 @@ func install() error {
 	for _, args := range [][]string{
 		{"import", imageFile},
 		{"kubectl", "apply", "-f", manifestFile, "-f", "testdata/client.yaml"},
+		{"kubectl", "-n", "kube-system", "patch", "daemonset/keeldns", "-p", impatient},
 		{"kubectl", "-n", "kube-system", "rollout", "status", "daemonset/keeldns", "--timeout", lab.Patience.String()},
 	} {
 		if _, err := cluster.Try("", args...); err != nil {
@@ -77,11 +93,12 @@ type scene struct {
 	survivor, victim backend
 }
 
-// begin waits until keeldns finds both CoreDNS replicas healthy.
+// begin waits until keeldns gets the node's queries, and finds both CoreDNS replicas healthy.
 func begin(t testing.TB) *scene {
 	t.Helper()
 	lab.LogOnFailure(t)
 	s := &scene{client: cluster.Pod(t, lab.Node1, "app=client"), keeldns: daemonOn(t, lab.Node1)}
+	s.keeldns.waitForMetric(t, 0, "keeldns_failopen_lease_held", "listener=local")
 	s.useBackends(t, "k8s-app=kube-dns", 53)
 	return s
 }

@@ -22,18 +22,20 @@ func TestEveryNodeServesOnlyOnTheLinkLocalAddress(t *testing.T) {
 	begin(t)
 	for _, node := range lab.Nodes() {
 		d := daemonOn(t, node)
-		counted := d.expectGrowth(t, "coredns_dns_requests_total")
+		waitForAnswers(t, fromKeeldns, startStream(t, node.Network(), linkLocal))
 		for _, protocol := range []string{"udp", "tcp"} {
-			name, want := lab.UniqueName()
-			lab.Must(t, node.Network().Expect(protocol, linkLocal, name, want))
+			name, _ := lab.UniqueName()
 			_, err := lab.ControlPlane.Network().Ask(protocol, netip.AddrPortFrom(node.Addr(), 53), name)
 			if !errors.Is(err, syscall.ECONNREFUSED) {
 				t.Errorf("asking %s at its own address over %s: got %v, want a refused connection", node, protocol, err)
 			}
 		}
-		counted()
 		d.waitForTier(t, clusterIP.String(), "fallback")
-		if d.Restarts > 0 {
+		if degraded := d.metric(t, "keeldns_failopen_degraded"); degraded > 0 {
+			t.Errorf("keeldns on %s is degraded for %v reasons", node, degraded)
+		}
+		// Only node1's is ever ended on purpose and left in place.
+		if node != lab.Node1 && d.Restarts > 0 {
 			t.Errorf("keeldns on %s has restarted %d times", node, d.Restarts)
 		}
 	}
@@ -96,6 +98,11 @@ func TestProcessIsConfined(t *testing.T) {
 func TestRemoval(t *testing.T) {
 	begin(t)
 	t.Cleanup(func() { reinstall(t) })
+	for _, node := range lab.Nodes() {
+		if found := traces(t, node); len(found) != 2 {
+			t.Fatalf("before the removal, %s has only %q", node, found)
+		}
+	}
 	cluster.Kubectl(t, "delete", "-f", manifestFile, "--cascade=foreground", "--timeout", lab.Patience.String())
 	t.Cleanup(func() { cluster.Kubectl(t, "delete", "pods", "-l", "app.kubernetes.io/managed-by=kubectl-debug") })
 	for _, node := range lab.Nodes() {
@@ -104,8 +111,15 @@ func TestRemoval(t *testing.T) {
 	cluster.Kubectl(t, "wait", "pods", "-l", "app.kubernetes.io/managed-by=kubectl-debug",
 		"--for=jsonpath={.status.phase}=Succeeded", "--timeout", lab.Patience.String())
 	for _, node := range lab.Nodes() {
-		if addresses := cluster.Shell(t, node, "ip address"); strings.Contains(addresses, linkLocal.Addr().String()) {
-			t.Errorf("%s still has the address:\n%s", node, addresses)
+		if found := traces(t, node); len(found) > 0 {
+			t.Errorf("%s still has %q", node, found)
 		}
 	}
+}
+
+// traces lists the addresses and tables that keeldns has put on a host.
+func traces(t testing.TB, h lab.Host) []string {
+	t.Helper()
+	return regexp.MustCompile(`inet (169\.254\.20\.10|10\.96\.0\.10)/|table \w+ keeldns`).
+		FindAllString(cluster.Shell(t, h, "ip address; nft list tables"), -1)
 }

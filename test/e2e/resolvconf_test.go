@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"strconv"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -19,8 +18,6 @@ cluster.local:53 in-addr.arpa:53 ip6.arpa:53 {
     bind 169.254.20.10
     cache 30
     forward . service://kube-system/kube-dns {$KUBE_DNS_SERVICE_HOST}
-    health 169.254.20.10:8080
-    ready 169.254.20.10:8181
     prometheus :9253
 }
 .:53 {
@@ -30,21 +27,24 @@ cluster.local:53 in-addr.arpa:53 ip6.arpa:53 {
 }
 `
 
+// restoreResolvConf gives a host the file that it started with.
+func restoreResolvConf(t testing.TB, h lab.Host) {
+	t.Helper()
+	cluster.Shell(t, h, "rm -f /etc/resolv.conf; echo nameserver "+lab.ControlPlane.Addr().String()+" >/etc/resolv.conf")
+}
+
 func TestFollowsTheHostsResolvConf(t *testing.T) {
 	s := begin(t)
 	// Each nameserver answers with its own address, so an answer shows who gave it.
 	for _, h := range []lab.Host{lab.ControlPlane, lab.Node2, lab.Node3} {
 		lab.Nameserver(t, h, "example.test.", h.Addr())
 	}
-	t.Cleanup(func() {
-		cluster.Shell(t, lab.Node1, "rm -f /etc/resolv.conf; echo nameserver "+lab.ControlPlane.Addr().String()+" >/etc/resolv.conf")
-		reinstall(t)
-	})
-	lab.Must(t, cluster.Patch("/api/v1/namespaces/kube-system/configmaps/keeldns", `{"data": {"Corefile": `+strconv.Quote(splitCorefile)+`}}`))
-	cluster.Kubectl(t, "-n", "kube-system", "patch", "daemonset", "keeldns", "--patch-file", "../../deploy/patches/host-resolv-conf.yaml")
-	waitForRollout(t)
+	t.Cleanup(func() { restoreResolvConf(t, lab.Node1) })
+	lab.Must(t, cluster.Patch("/api/v1/namespaces/kube-system/configmaps/keeldns", fmt.Sprintf(`{"data": {"Corefile": %q}}`, splitCorefile)))
+	reconfigure(t, "../../deploy/patches/host-resolv-conf.yaml")
 
 	load := s.startLoad(t, linkLocal)
+	waitForAnswers(t, fromKeeldns, load)
 	asked := 0
 	for _, step := range []struct {
 		how, script string // the script finds the file's new content in $line
@@ -75,5 +75,5 @@ func TestFollowsTheHostsResolvConf(t *testing.T) {
 		load.Next(t, 150)
 		lab.Must(t, answered())
 	}
-	load.Stop().MustAllSucceed(t) // cluster names never went to those servers, which deny them
+	mustBeKeeldns(t, load.Stop()) // cluster names never went to those servers, which deny them
 }

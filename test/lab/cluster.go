@@ -30,12 +30,15 @@ const stateDir = "/tmp/kl-lab"
 // Host is a machine of the lab.
 type Host string
 
-// The hosts. Node1 is tainted, and CoreDNS runs on Node2 and Node3.
+// The hosts. Node1 is tainted, and CoreDNS runs on Node2 and Node3. Outside1
+// and Outside2 are only networks, for servers that a test plays.
 const (
 	ControlPlane Host = "cp"
 	Node1        Host = "node1"
 	Node2        Host = "node2"
 	Node3        Host = "node3"
+	Outside1     Host = "out1"
+	Outside2     Host = "out2"
 )
 
 // Nodes lists the hosts that run pods.
@@ -46,8 +49,14 @@ func (h Host) Addr() netip.Addr {
 	if h == ControlPlane {
 		return netip.MustParseAddr("10.77.0.10")
 	}
-	return netip.MustParseAddr("10.77.0.1" + strings.TrimPrefix(string(h), "node"))
+	return netip.MustParseAddr(strings.NewReplacer("node", "10.77.0.1", "out", "10.77.0.2").Replace(string(h)))
 }
+
+// ConfigFile is the path, on the host and here, of a file such as "kubelet.yaml".
+func (h Host) ConfigFile(name string) string { return filepath.Join(stateDir, string(h), "etc", name) }
+
+// Kubeconfig is the path of the kubeconfig of an identity such as "controller-manager".
+func Kubeconfig(identity string) string { return filepath.Join(stateDir, "pki", identity+".conf") }
 
 // Cluster is a running lab.
 type Cluster struct {
@@ -152,6 +161,31 @@ func (c *Cluster) Kill(t testing.TB, h Host, daemon string) (restart func()) {
 	t.Helper()
 	c.Run(t, "stop", string(h), daemon, "KILL")
 	return undo(t, func() { c.Run(t, "start", string(h), daemon) })
+}
+
+// Freeze suspends one of a host's daemons. A frozen kubelet restarts no container.
+func (c *Cluster) Freeze(t testing.TB, h Host, daemon string) (thaw func()) {
+	t.Helper()
+	c.Run(t, "signal", string(h), daemon, "STOP")
+	return undo(t, func() { c.Run(t, "signal", string(h), daemon, "CONT") })
+}
+
+// Launch runs a command on a host as a daemon of the given name. Stopping it is
+// by SIGTERM, unless it has ended by then.
+func (c *Cluster) Launch(t testing.TB, h Host, daemon string, command ...string) (stop func()) {
+	t.Helper()
+	c.Run(t, append([]string{"run", string(h), daemon}, command...)...)
+	return undo(t, func() {
+		if c.Stopped(h, daemon) != nil {
+			c.Run(t, "stop", string(h), daemon)
+		}
+	})
+}
+
+// Stopped returns an error if one of a host's daemons is running.
+func (c *Cluster) Stopped(h Host, daemon string) error {
+	_, err := c.Try("", "stopped", string(h), daemon)
+	return err
 }
 
 // undo arranges for f to run once: when the result is called, or else when the test ends.

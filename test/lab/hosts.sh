@@ -3,10 +3,10 @@
 # ---------------------------------------------------------------- network
 
 make_network() {
-	local h peer
+	local h peer mac
 	ip netns add kl-fabric
 	ip -n kl-fabric link add br0 up type bridge
-	for h in "${HOSTS[@]}"; do
+	for h in "${HOSTS[@]}" "${OUTSIDE[@]}"; do
 		ip netns add "kl-$h"
 		# Both ends are created inside the lab, never in the machine's namespace.
 		ip -n kl-fabric link add "$h" type veth peer name eth0 netns "kl-$h"
@@ -18,6 +18,11 @@ make_network() {
 			[[ $peer == "$h" ]] || ip -n "kl-$h" route add "$(pods_of "$peer")" via "$(ip_of "$peer")"
 		done
 	done
+	# As if behind a router, a dead outside host is silent: no failed ARP gives it away.
+	for peer in "${OUTSIDE[@]}"; do
+		mac=$(ip -j -n "kl-$peer" link show eth0 | jq -r '.[0].address')
+		for h in "${HOSTS[@]}"; do ip -n "kl-$h" neigh add "$(ip_of "$peer")" lladdr "$mac" dev eth0; done
+	done
 	for h in "${NODES[@]}"; do
 		ip netns exec "kl-$h" sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
 		# The kernel routes a local packet before kube-proxy's DNAT sees it, so without
@@ -28,7 +33,7 @@ make_network() {
 
 remove_network() {
 	local ns
-	for ns in fabric "${HOSTS[@]}"; do [[ ! -e /run/netns/kl-$ns ]] || ip netns del "kl-$ns"; done
+	for ns in fabric "${HOSTS[@]}" "${OUTSIDE[@]}"; do [[ ! -e /run/netns/kl-$ns ]] || ip netns del "kl-$ns"; done
 }
 
 # ---------------------------------------------------------------- cgroups
@@ -45,6 +50,9 @@ make_cgroups() {
 		fi
 		dir=$mnt${path%/}/kl-lab
 		make_cgroup "$dir"
+		# By default the whole cluster would weigh as much as one thread beside it, and on a
+		# busy machine its pods would stall for seconds. Weigh it as its daemons would.
+		[[ ! -e $dir/cpu.shares ]] || echo $((24 * 1024)) >"$dir/cpu.shares"
 		echo "${controllers:-v2} $mnt $dir" >>"$LAB/cgroups"
 		for h in "${HOSTS[@]}"; do make_cgroup "$dir/$h"; done
 		for h in "${NODES[@]}"; do make_cgroup "$dir/$h/k8s"; done # the kubelet's cgroupRoot
@@ -173,13 +181,14 @@ on() {
 	)
 }
 
-# daemon HOST PROGRAM ARGS...: records the command line, so that "start" can repeat it.
-daemon() {
-	local h=$1
-	shift
-	printf '%q ' exec "$@" >"$LAB/$h/etc/$1.cmd"
-	start "$h" "$1"
+# run HOST NAME PROGRAM ARGS...: records the command line, so that "start" can repeat it.
+run() {
+	printf '%q ' exec -a "${@:2}" >"$LAB/$1/etc/$2.cmd"
+	start "$1" "$2"
 }
+
+# daemon HOST PROGRAM ARGS...: runs it under its own name.
+daemon() { run "$1" "$2" "${@:2}"; }
 
 running() { on "$1" sh -c "grep -qa '^$2' /proc/\$(cat /run/$2.pid)/cmdline" 2>/dev/null; }
 stopped() { ! running "$@"; }
@@ -191,8 +200,12 @@ start() {
 		</dev/null &>>"$LAB/$1/log/$2.log"
 }
 
-stop() {
+signal() {
 	running "$1" "$2" || die "$2 is not running on $1"
-	on "$1" sh -c "kill -s ${3:-TERM} \$(cat /run/$2.pid)"
+	on "$1" sh -c "kill -s $3 \$(cat /run/$2.pid)"
+}
+
+stop() {
+	signal "$1" "$2" "${3:-TERM}"
 	wait_for 90 "$2 to exit" stopped "$1" "$2"
 }

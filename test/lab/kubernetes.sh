@@ -30,7 +30,7 @@ make_pki() {
 	openssl ecparam -name prime256v1 -genkey -noout -out "$PKI/sa.key"
 	identity admin /O=system:masters/CN=admin
 	identity apiserver /O=system:masters/CN=apiserver \
-		"IP:$API_IP,IP:10.96.0.1,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local"
+		"IP:$API_IP,IP:10.96.0.1,DNS:api-int,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local"
 	# The built-in RBAC bindings and the Node authorizer expect exactly these names.
 	identity controller-manager /CN=system:kube-controller-manager
 	identity scheduler /CN=system:kube-scheduler
@@ -92,6 +92,7 @@ END
 
 start_kubelet() {
 	local h=$1 etc=$LAB/$1/etc
+	on "$h" mkdir -p /etc/kubernetes/manifests
 	cat >"$etc/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -101,6 +102,10 @@ tlsPrivateKeyFile: $PKI/$h.key
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 clusterDNS: [$DNS_IP]
 clusterDomain: cluster.local
+staticPodPath: /etc/kubernetes/manifests
+# Tests end the same container again and again.
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 cgroupDriver: cgroupfs
 cgroupRoot: /k8s            # no systemCgroups or kubeletCgroups: they move processes
 protectKernelDefaults: true # fail rather than write a sysctl
@@ -116,12 +121,14 @@ END
 }
 
 start_proxy() {
-	local h=$1 etc=$LAB/$1/etc
+	local h=$1 etc=$LAB/$1/etc mode=$PROXY_MODE
+	local -A other=([nftables]=iptables [iptables]=nftables)
+	[[ $h != node2 ]] || mode=${other[$mode]}
 	cat >"$etc/kube-proxy.yaml" <<END
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 clientConnection: {kubeconfig: $PKI/proxy.conf}
-mode: $PROXY_MODE
+mode: $mode
 clusterCIDR: $POD_CIDR
 conntrack: {maxPerCore: 0} # leave the machine-wide table size alone
 oomScoreAdj: 0

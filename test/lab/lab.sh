@@ -9,6 +9,9 @@
 #   lab.sh exec HOST CMD...      run a command on cp, node1, node2 or node3
 #   lab.sh stop HOST DAEMON [SIGNAL]   e.g. "stop node3 kubelet KILL"
 #   lab.sh start HOST DAEMON     start it again
+#   lab.sh signal HOST DAEMON SIGNAL   e.g. "signal node1 kubelet STOP"
+#   lab.sh run HOST DAEMON CMD...      start a daemon of your own
+#   lab.sh stopped HOST DAEMON   succeed if it is not running
 #   lab.sh image NAME:TAG BIN... load image localhost/NAME:TAG on every node: each BIN in
 #                                /bin with its shared libraries; the first is the entrypoint
 #   lab.sh import ARCHIVE        load an OCI archive on every node
@@ -16,12 +19,13 @@
 #   kl-fabric (a bridge; no link to the machine's own network namespace)
 #     kl-cp     10.77.0.10   etcd, kube-apiserver, kube-controller-manager, kube-scheduler
 #     kl-nodeN  10.77.0.1N   containerd, kubelet, kube-proxy; pods in 10.244.N.0/24
+#     kl-outN   10.77.0.2N   two bare network namespaces, for servers outside the cluster
 #   Services are in 10.96.0.0/16; kube-dns is 10.96.0.10. No host has a default route.
 #   node1 is tainted, and CoreDNS runs on node2 and node3.
 #
 # A machine has room for one lab. Its logs are in /tmp/kl-lab/HOST/log.
 # Programs come from PATH (see need_programs). Settings, read by "up":
-#   PROXY_MODE  nftables or iptables
+#   PROXY_MODE  kube-proxy's mode, nftables or iptables; node2 runs the other one
 #   CNI_BIN     directory holding the ptp, host-local and loopback plugins
 #   NODE_GRACE  how long a silent node stays Ready (50s is the Kubernetes default)
 set -euo pipefail
@@ -35,6 +39,7 @@ SELF=$(realpath "${BASH_SOURCE[0]}")
 HERE=$(dirname "$SELF")
 NODES=(node1 node2 node3)
 HOSTS=(cp "${NODES[@]}")
+OUTSIDE=(out1 out2)
 API_IP=10.77.0.10
 POD_CIDR=10.244.0.0/16
 SERVICE_CIDR=10.96.0.0/16
@@ -47,8 +52,15 @@ PKI=$LAB/pki
 
 die() { echo "lab.sh: $*" >&2; exit 1; }
 say() { printf '[%3ds] %s\n' "$SECONDS" "$*" >&2; }
-ip_of() { if [[ $1 == cp ]]; then echo "$API_IP"; else echo "10.77.0.1${1#node}"; fi; }
 pods_of() { echo "10.244.${1#node}.0/24"; }
+
+ip_of() {
+	case $1 in
+	cp) echo "$API_IP" ;;
+	node*) echo "10.77.0.1${1#node}" ;;
+	out*) echo "10.77.0.2${1#out}" ;;
+	esac
+}
 
 # wait_for SECONDS WHAT CMD...
 wait_for() {
@@ -98,7 +110,7 @@ up() {
 
 	deploy_coredns
 	wait_for 180 "the default service account" kc get serviceaccount default
-	say "cluster DNS ready (kube-proxy mode $PROXY_MODE)"
+	say "cluster DNS ready"
 }
 
 down() {
@@ -126,12 +138,12 @@ finish_holding() {
 command=${1:-}
 shift || true
 case $command:$# in
-up:0 | down:0 | start:2 | stop:[23] | import:1) "$command" "$@" ;;
+up:0 | down:0 | start:2 | stop:[23] | stopped:2 | signal:3 | import:1) "$command" "$@" ;;
 hold:0) exec flock --close /run/kl-lab.lock bash "$SELF" _hold ;; # a second holder waits its turn
 kubectl:* | helm:*) on cp "$command" "$@" ;;
-exec:[01] | image:[01]) die "$command needs at least two arguments" ;;
+exec:[01] | image:[01] | run:[012]) die "$command needs more arguments" ;;
 exec:*) on "$@" ;;
-image:*) image "$@" ;;
+image:* | run:*) "$command" "$@" ;;
 _hold:0) hold ;;
 _init:1) host_init "$1" ;;
 *) sed -n '2,/^set /{/^#/s/^# \?//p}' "$SELF" >&2; exit 2 ;;

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/miekg/dns"
 )
 
 // loadLimit ends a load that nobody stops.
@@ -23,11 +25,21 @@ const loadLimit = 5 * time.Minute
 type Kind struct {
 	Protocol string
 	Unique   bool
+	// KeepsPort sends all such lookups from one UDP socket.
+	KeepsPort bool
+}
+
+// String names the transport.
+func (k Kind) String() string {
+	if k.KeepsPort {
+		return "udp from one port"
+	}
+	return k.Protocol
 }
 
 // EveryKind is unique and ordinary names, over UDP and TCP.
 func EveryKind() []Kind {
-	return []Kind{{"udp", true}, {"udp", false}, {"tcp", true}, {"tcp", false}}
+	return []Kind{{Protocol: "udp", Unique: true}, {Protocol: "udp"}, {Protocol: "tcp", Unique: true}, {Protocol: "tcp"}}
 }
 
 // Traffic describes a stream of lookups.
@@ -37,6 +49,9 @@ type Traffic struct {
 	PerSecond int
 	// Kinds take turns.
 	Kinds []Kind
+	// Name and Want are the ordinary name and its address, if not the API server's.
+	Name string
+	Want netip.Addr
 }
 
 // Lookup is one query and its outcome. Err is nil only for the right answer.
@@ -46,12 +61,15 @@ type Lookup struct {
 	Sent time.Time
 	Took time.Duration
 	Err  error
+	// Recursive is the reply's RA bit.
+	Recursive bool
 }
 
 // Load is traffic being sent, on a fixed schedule and without retries.
 type Load struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	socket  *socket
 
 	mu      sync.Mutex
 	lookups Lookups // in the order sent; Took is 0 while one is in flight
@@ -59,8 +77,13 @@ type Load struct {
 
 // Start sends the traffic until [Load.Stop] or the end of the test.
 func (traffic Traffic) Start(t testing.TB) *Load {
+	t.Helper()
+	if traffic.Name == "" {
+		traffic.Name, traffic.Want = "kubernetes.default.svc.cluster.local.", netip.MustParseAddr("10.96.0.1")
+	}
+	kept := openSocket(t, traffic.From, traffic.Server)
 	ctx, stop := context.WithTimeout(context.Background(), loadLimit)
-	l := &Load{stop: stop}
+	l := &Load{stop: stop, socket: kept}
 	t.Cleanup(func() { l.Stop() })
 	l.running.Go(func() {
 		ticker := time.NewTicker(time.Second / time.Duration(traffic.PerSecond))
@@ -78,7 +101,7 @@ func (traffic Traffic) Start(t testing.TB) *Load {
 }
 
 func (l *Load) send(traffic Traffic, kind Kind) {
-	name, want := "kubernetes.default.svc.cluster.local.", netip.MustParseAddr("10.96.0.1")
+	name, want := traffic.Name, traffic.Want
 	if kind.Unique {
 		name, want = UniqueName()
 	}
@@ -87,10 +110,18 @@ func (l *Load) send(traffic Traffic, kind Kind) {
 	i, sent := len(l.lookups), time.Now()
 	l.lookups = append(l.lookups, Lookup{Kind: kind, Name: name, Sent: sent})
 	l.running.Go(func() {
-		err := traffic.From.Expect(kind.Protocol, traffic.Server, name, want)
+		var reply *dns.Msg
+		var err error
+		if kind.KeepsPort {
+			reply, err = l.socket.ask(name)
+		} else {
+			reply, err = traffic.From.Ask(kind.Protocol, traffic.Server, name)
+		}
+		err = verify(kind.String(), name, want, reply, err)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.lookups[i].Took, l.lookups[i].Err = time.Since(sent), err
+		l.lookups[i].Recursive = err == nil && reply.RecursionAvailable
 	})
 }
 
@@ -122,6 +153,14 @@ func (l *Load) Next(t testing.TB, n int) (next Lookups) {
 	return next
 }
 
+// Since returns the lookups that were sent from start on. Took is 0 in those in flight.
+func (l *Load) Since(start time.Time) Lookups {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	first, _ := slices.BinarySearchFunc(l.lookups, start, func(lookup Lookup, at time.Time) int { return lookup.Sent.Compare(at) })
+	return slices.Clone(l.lookups[first:])
+}
+
 // Stop ends the load, waits for what is in flight, and returns every lookup.
 func (l *Load) Stop() Lookups {
 	l.stop()
@@ -129,7 +168,7 @@ func (l *Load) Stop() Lookups {
 	return l.lookups
 }
 
-// Lookups is a list of lookups that have ended.
+// Lookups is a list of lookups.
 type Lookups []Lookup
 
 // Failed returns those that did not get the right answer.
@@ -151,7 +190,7 @@ func (ls Lookups) String() string {
 		}
 	}
 	return fmt.Sprintf("%d lookups, %d failed, slowest %v (%s over %s)",
-		len(ls), len(ls.Failed()), slowest.Took.Round(time.Millisecond), slowest.Name, slowest.Protocol)
+		len(ls), len(ls.Failed()), slowest.Took.Round(time.Millisecond), slowest.Name, slowest.Kind)
 }
 
 // MustAllSucceed logs the summary, and fails the test if any lookup failed.

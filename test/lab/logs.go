@@ -22,6 +22,14 @@ type Line struct {
 
 func (h Host) logDir() string { return filepath.Join(stateDir, string(h), "log") }
 
+// Log returns what one of the host's daemons has written, in all its runs.
+func (h Host) Log(t testing.TB, daemon string) string {
+	t.Helper()
+	content, err := os.ReadFile(filepath.Join(h.logDir(), daemon+".log"))
+	Must(t, err)
+	return string(content)
+}
+
 // Log returns what the pod's container has written so far.
 func (p Pod) Log(t testing.TB) []Line {
 	t.Helper()

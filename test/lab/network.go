@@ -95,6 +95,11 @@ func (n Network) Ask(protocol string, server netip.AddrPort, name string) (*dns.
 // Expect is like Ask, and returns an error unless the whole answer is want.
 func (n Network) Expect(protocol string, server netip.AddrPort, name string, want netip.Addr) error {
 	reply, err := n.Ask(protocol, server, name)
+	return verify(protocol, name, want, reply, err)
+}
+
+// verify judges the outcome of a query.
+func verify(protocol, name string, want netip.Addr, reply *dns.Msg, err error) error {
 	if err != nil {
 		return fmt.Errorf("%s over %s: %w", name, protocol, err)
 	}

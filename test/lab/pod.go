@@ -29,8 +29,8 @@ type Pod struct {
 	logFile string
 }
 
-// Pod waits until exactly one pod on node matches the label selector, not
-// counting those being deleted, and until that pod is ready.
+// Pod waits until exactly one pod on node matches the label selector, and
+// until that pod is ready and not being deleted.
 func (c *Cluster) Pod(t testing.TB, node Host, selector string) (pod Pod) {
 	t.Helper()
 	query := url.Values{"labelSelector": {selector}, "fieldSelector": {"spec.nodeName=" + string(node)}}
@@ -39,16 +39,10 @@ func (c *Cluster) Pod(t testing.TB, node Host, selector string) (pod Pod) {
 		if err := c.Get("/api/v1/pods?"+query.Encode(), &list); err != nil {
 			return err
 		}
-		var live []corev1.Pod
-		for _, item := range list.Items {
-			if item.DeletionTimestamp == nil {
-				live = append(live, item)
-			}
+		if len(list.Items) != 1 || list.Items[0].DeletionTimestamp != nil {
+			return fmt.Errorf("%d pods on %s match %s, want 1 that is not being deleted", len(list.Items), node, selector)
 		}
-		if len(live) != 1 {
-			return fmt.Errorf("%d pods on %s match %s, want 1", len(live), node, selector)
-		}
-		pod, err = locate(&live[0])
+		pod, err = locate(&list.Items[0])
 		return err
 	})
 	return pod
@@ -75,11 +69,31 @@ func locate(object *corev1.Pod) (pod Pod, err error) {
 		strings.TrimPrefix(container.ContainerID, "containerd://"), "init.pid"))
 	pod.PID = string(pid)
 	pod.Proc = hostRoot + "/proc/" + pod.PID
+	if err == nil {
+		_, err = os.Stat(pod.Proc) // the status may be older than the process's end
+	}
 	return pod, err
 }
 
 // Network is the pod's network.
 func (p Pod) Network() Network { return Network{p.Proc + "/ns/net"} }
+
+// Signal sends a signal, such as "TERM", to the pod's main process.
+func (c *Cluster) Signal(t testing.TB, p Pod, signal string) {
+	t.Helper()
+	c.Shell(t, p.Node, "kill -s "+signal+" "+p.PID)
+}
+
+// WaitForExit returns when the pod's main process is gone.
+func (p Pod) WaitForExit(t testing.TB) {
+	t.Helper()
+	Eventually(t, func() error {
+		if _, err := os.Stat(p.Proc); err == nil {
+			return fmt.Errorf("%s is still running", p.Name)
+		}
+		return nil
+	})
+}
 
 // Exec runs a command in a pod, and returns its standard output.
 func (c *Cluster) Exec(t testing.TB, p Pod, command ...string) string {
