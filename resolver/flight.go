@@ -52,7 +52,7 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 	f.mu.Lock()
 	fl := f.flights[key]
 	stalled := fl != nil && fl.stalled && stale.Answer != nil
-	full := f.full(req.client.Addr.Addr(), fl == nil, req.endpoint.resolver.flights.Load())
+	full := f.full(req.client.Addr.Addr(), fl == nil, &req.endpoint.resolver.crowd)
 	if !stalled && full == hasRoom {
 		if fl == nil {
 			fl = f.launch(req, key)
@@ -66,6 +66,7 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 		}
 		f.waiters++
 		f.byClient[req.client.Addr.Addr()]++
+		req.endpoint.resolver.crowd.add(req.client.Addr.Addr(), 1)
 		f.mu.Unlock()
 		return nil
 	}
@@ -89,7 +90,7 @@ func (req *request) refresh() {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.flights[key] == nil && 2*len(f.flights) < f.limit && !f.crowded(req.endpoint.resolver.flights.Load()) { // the rest is for those who wait
+	if f.flights[key] == nil && 2*len(f.flights) < f.limit && !req.endpoint.resolver.crowd.dense(f.limit) { // the rest is for those who wait
 		req.counts.prefetches.Add(1)
 		f.launch(req, key)
 	}
@@ -104,16 +105,10 @@ const (
 	hasRoom
 )
 
-// crowded reports whether the flights of all forwards together would fill three
-// quarters of this one. Otherwise each zone would add to what one flood can hold.
-func (f *forward) crowded(allFlights int64) bool {
-	return allFlights >= int64(max(f.limit, defaultMaxConcurrent))*3/4
-}
-
 // full keeps the last quarter of the room for clients that hold little of it.
-func (f *forward) full(client netip.Addr, newFlight bool, allFlights int64) bound {
+func (f *forward) full(client netip.Addr, newFlight bool, all *crowd) bound {
 	maxWaiters := f.limit * waitersPerFlight
-	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && f.crowded(allFlights)
+	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && all.blames(client, f.limit)
 	switch {
 	case newFlight && len(f.flights) >= f.limit, f.waiters >= maxWaiters:
 		return zoneFull
@@ -139,9 +134,9 @@ func (f *forward) launch(req *request, key wire.Key) *flight {
 		return hit, hit.Answer != nil && hit.Answer.Kind != wire.Failure
 	}
 
-	r.flights.Add(1)
+	r.crowd.flights.Add(1)
 	r.background.Go(func() {
-		defer r.flights.Add(-1)
+		defer r.crowd.flights.Add(-1)
 		result := f.pool.Ask(key, manner, func() {
 			if hit, ok := fallback(); ok {
 				reply(f.take(key, false), hit, fromCache)
@@ -178,6 +173,7 @@ func (f *forward) take(key wire.Key, landed bool) []*request {
 	f.waiters -= len(waiters)
 	for _, w := range waiters {
 		client := w.client.Addr.Addr()
+		w.endpoint.resolver.crowd.add(client, -1)
 		if f.byClient[client]--; f.byClient[client] == 0 {
 			delete(f.byClient, client)
 		}

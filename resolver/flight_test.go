@@ -118,13 +118,17 @@ func TestOneClientHoldsLittleMoreInManyZonesThanInOne(t *testing.T) {
 				s.send(question(fmt.Sprintf("junk%d.%s", i, zone), dns.TypeA), client(1))
 			}
 		}
+		for i := range 200 { // another client's burst is not held to that share
+			s.send(question(fmt.Sprintf("burst%d.c.", i), dns.TypeA), client(2))
+		}
 		s.wantMetric(3000-750-2*62, "keeldns_overloaded_total", "bound=client")
 		if got := gist(s.send(question("good.c.", dns.TypeA), client(2))().Msg); got != "192.0.2.1 30" {
 			s.Errorf("another client got %s", got)
 		}
 		time.Sleep(5 * time.Second)
-		if n := s.flights.Load(); n != 0 {
-			s.Errorf("%d flights are still counted", n)
+		synctest.Wait()
+		if s.crowd.flights.Load() != 0 || len(s.crowd.waiting) != 0 {
+			s.Error("the crowd has not gone")
 		}
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -53,8 +52,7 @@ type Resolver struct {
 	dial      race.Dial
 	conns     *listen.Conns
 	metrics   *metrics
-	// flights counts the questions in flight, over all forwards.
-	flights atomic.Int64
+	crowd     crowd
 	// background counts flights, and the timers that close unused pools.
 	background sync.WaitGroup
 
@@ -79,6 +77,7 @@ func New(o Options) *Resolver {
 		pools:     make(map[poolKey]*pool),
 		supplied:  make(map[string]*supply),
 	}
+	r.crowd.waiting = make(map[netip.Addr]int)
 	r.metrics = newMetrics(r, o.Metrics)
 	r.conns = listen.NewConns(maxTCPConns, r.metrics.tcpEvicted.Inc)
 	if o.Metrics != nil {
