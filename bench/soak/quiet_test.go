@@ -15,8 +15,9 @@ const (
 	settleTime = 13 * time.Second
 	// countSlack allows for a probe or a scrape that is in progress.
 	countSlack = 2
-	// heapSlack allows for what the runtime and maps keep of their busiest moment.
-	heapSlack = 1536 << 10
+	// heapSlack allows for what stays from the busiest moment: the runtime's goroutine
+	// records, the pools of buffers, and the room in maps.
+	heapSlack = 2 << 20
 	// cacheRounding allows for the allocator rounding each cache entry up.
 	cacheRounding = 1.1
 )
