@@ -64,9 +64,6 @@ func (g *Conns) add(c *tcpConn) {
 	}
 	g.byClient[c.client][c] = struct{}{}
 	g.count++
-	if by := c.listener.stopBy; by != 0 {
-		c.stopAt(by)
-	}
 }
 
 func (g *Conns) victim() *tcpConn {
@@ -141,11 +138,11 @@ func (g *Conns) forget(c *tcpConn) {
 func (g *Conns) stop(l *Listener) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	l.stopBy = time.Now().Add(tcpStopTime).UnixNano()
+	by := time.Now().Add(tcpStopTime).UnixNano()
 	for _, conns := range g.byClient {
 		for c := range conns {
 			if c.listener == l {
-				c.stopAt(l.stopBy)
+				c.stopAt(by)
 			}
 		}
 	}

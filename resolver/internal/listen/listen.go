@@ -55,7 +55,6 @@ type Listener struct {
 	udp     *udpSocket
 	tcp     *net.TCPListener
 	conns   *Conns
-	stopBy  int64 // guarded by conns.mu; see tcpConn.stopBy
 	workers sync.WaitGroup
 }
 
@@ -145,8 +144,7 @@ func (l *Listener) Serve(h Handler) {
 // be sent until Close.
 func (l *Listener) Stop() {
 	l.udp.stop()
-	l.tcp.Close()
-	l.conns.stop(l)
+	l.stopAccepting()
 	l.workers.Wait()
 }
 
@@ -154,4 +152,5 @@ func (l *Listener) Stop() {
 func (l *Listener) Close() {
 	l.Stop()
 	l.udp.conn.Close()
+	l.tcp.Close() // in case it never served
 }

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"testing"
+	"time"
 )
 
 func TestWildcardRepliesFromTheAddressThatWasAsked(t *testing.T) {
@@ -98,5 +99,24 @@ func TestServingAllocatesNothing(t *testing.T) {
 		}
 	}); n != 0 {
 		t.Errorf("%v allocations for each packet", n)
+	}
+}
+
+func TestStoppingResetsNoConnection(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	old := bind(t, addr, Options{})
+	var queued []peer
+	for range 50 {
+		queued = append(queued, dial(t, "tcp", "", addr))
+	}
+	bind(t, addr, Options{Share: true}).Serve(echo)
+	old.stopAccepting()
+	for range 50 { // the old listener does not serve yet, so these must all avoid it
+		dial(t, "tcp", "", addr).echoes("new")
+	}
+	time.Sleep(handshakeTime) // as if it had had no CPU since it was stopped
+	old.Serve(echo)
+	for _, p := range queued {
+		p.echoes("queued")
 	}
 }

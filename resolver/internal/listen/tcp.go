@@ -3,7 +3,6 @@ package listen
 import (
 	"bufio"
 	"encoding/binary"
-	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -16,8 +15,10 @@ const (
 	tcpIdleTime = 10 * time.Second
 	// tcpWriteTime is how long a client may leave a reply unread.
 	tcpWriteTime = 2 * time.Second
-	// tcpStopTime is how long a stopping listener waits for a query on its way.
-	tcpStopTime = 100 * time.Millisecond
+	// tcpStopTime is how long a stopping listener waits for a query on its way. A
+	// connection's first is sure to come, and gets tcpFirstTime more.
+	tcpStopTime  = 100 * time.Millisecond
+	tcpFirstTime = 2 * time.Second
 	// maxPipelined is how many of one connection's queries may be unanswered
 	// before we stop reading from it.
 	maxPipelined = 64
@@ -34,35 +35,13 @@ type tcpConn struct {
 	stopBy atomic.Int64
 	// active is when the last query was read, likewise.
 	active atomic.Int64
+	used   atomic.Bool
 
 	// owed has an element for each reply that the handler has deferred.
 	owed chan struct{}
 	out  outbox
 	// charged is its part of [Conns.unsent], and guarded likewise.
 	charged int
-}
-
-func (l *Listener) accept(h Handler) {
-	for n := 0; ; n++ {
-		conn, err := l.tcp.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			time.Sleep(50 * time.Millisecond) // out of descriptors or memory, for now
-			continue
-		}
-		_ = conn.SetWriteBuffer(tcpSendBuffer) // fails only once closed
-		from := conn.RemoteAddr().(*net.TCPAddr).AddrPort()
-		from = netip.AddrPortFrom(from.Addr().Unmap(), from.Port())
-		c := &tcpConn{TCPConn: conn, listener: l, client: from.Addr(), owed: make(chan struct{}, maxPipelined)}
-		c.active.Store(time.Now().UnixNano())
-		l.conns.add(c)
-		l.workers.Go(func() {
-			defer l.conns.remove(c)
-			c.serve(h, &Client{Addr: from, Worker: n % Workers, TCP: true, Path: c})
-		})
-	}
 }
 
 // serve reads queries, and answers each as soon as it can, in any order (RFC 7766).
@@ -108,12 +87,16 @@ func (c *tcpConn) read(in *bufio.Reader, buf []byte) ([]byte, error) {
 		return nil, err
 	}
 	c.active.Store(time.Now().UnixNano())
+	c.used.Store(true)
 	_, err = in.Discard(size - kept)
 	return buf[:copy(buf, buf[2:])], err
 }
 
 func (c *tcpConn) stopAt(nanos int64) {
 	c.stopBy.Store(nanos)
+	if !c.used.Load() {
+		nanos += int64(tcpFirstTime)
+	}
 	_ = c.SetReadDeadline(time.Unix(0, nanos)) // fails only once closed
 }
 
