@@ -60,7 +60,12 @@ func (h *Host) Run(ctx context.Context) error { return h.keeper.Run(ctx) }
 // ClusterIP, because a packet is translated only once. Loopback and local
 // addresses are ignored, and a family of which none is given keeps the servers
 // that it has, which at first are a predecessor's.
-func (h *Host) SetFallback(backends []netip.AddrPort) { h.plan.SetFallback(backends) }
+//
+// The source is a short name for what the servers are, and is kept with the rules.
+// Servers from another source are never kept, since they may deny this one's names.
+func (h *Host) SetFallback(source string, backends []netip.AddrPort) {
+	h.plan.SetFallback(source, backends)
+}
 
 // Withhold leaves the local IPs' queries, while on, to kube-proxy or the fallback
 // servers. The daemon still gets those that have neither, and intercepted ones.
@@ -71,10 +76,10 @@ func (h *Host) Withhold(on bool) { h.plan.Withhold(on) }
 // on the node itself, or with an IPv6 link-local address, is never intercepted.
 func (h *Host) SetIntercepted(nameservers []netip.Addr) { h.plan.SetNameservers(nameservers) }
 
-// Installed returns the fallback servers in the rules that are on the node. It
-// works before [Host.Attach], when they are a predecessor's.
-func (h *Host) Installed() []netip.AddrPort {
-	backends, err := failopen.Installed()
+// Installed returns the fallback servers in the rules that are on the node, if they
+// are from source. It works before [Host.Attach], when they are a predecessor's.
+func (h *Host) Installed(source string) []netip.AddrPort {
+	backends, err := failopen.Installed(source)
 	if err != nil {
 		h.log.Warn("cannot read the installed fallback backends", "error", explainPermission(err))
 	}

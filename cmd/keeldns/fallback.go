@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"log/slog"
 	"net/netip"
 	"os"
 	"slices"
@@ -18,32 +17,48 @@ import (
 // fallbackEvery is how often the rules' backends are compared with the resolver's.
 const fallbackEvery = 250 * time.Millisecond
 
+// firstReply is how long new upstreams get to answer their first probe.
+const firstReply = 100 * time.Millisecond
+
 // clusterName exists in every cluster that has the usual domain.
 const clusterName = "kubernetes.default.svc.cluster.local."
+
+// clusterDNSServices are the names under which distributions run cluster DNS.
+var clusterDNSServices = []string{"kube-dns", "coredns", "dns-default", "rke2-coredns-rke2-coredns"}
 
 // fallbackSource names the upstreams that can stand in for the whole daemon: the
 // cluster's Service, or the only ones that there are. It is "" if none can.
 func fallbackSource(config *corefile.Config) string {
-	var service, only string
-	longest, single := -1, len(config.Sources) == 1
+	var takesCluster, usual string
+	longest, single := 0, len(config.Sources) == 1
 	for _, block := range config.Resolver.Blocks {
 		for _, f := range block.Forwards {
+			if s := config.Sources[f.Upstreams].Service; usual == "" && s != nil && slices.Contains(clusterDNSServices, s.Name) {
+				usual = f.Upstreams
+			}
 			for _, route := range block.Routes {
-				only, single = f.Upstreams, single && route.Zone == "." && f.From == "."
-				fit := 0
-				if within(clusterName, route.Zone) && within(clusterName, f.From) {
-					fit = max(len(route.Zone), len(f.From))
-				}
-				if config.Sources[f.Upstreams].Service != nil && fit > longest {
-					service, longest = f.Upstreams, fit
+				single = single && route.Zone == "." && f.From == "."
+				if fit := max(len(route.Zone), len(f.From)); fit > longest && within(clusterName, route.Zone) && within(clusterName, f.From) {
+					takesCluster, longest = f.Upstreams, fit
 				}
 			}
 		}
 	}
-	if service == "" && single {
-		return only
+	if single || config.Sources[takesCluster].Service != nil {
+		return takesCluster
 	}
-	return service
+	return usual // the cluster may have another domain
+}
+
+// sourceInRules is how the rules record where their backends came from.
+func sourceInRules(config *corefile.Config, name string) string {
+	switch s := config.Sources[name].Service; {
+	case s != nil:
+		return s.Namespace + "/" + s.Name
+	case name != "":
+		return "root"
+	}
+	return "none"
 }
 
 func within(name, zone string) bool { return zone == "." || dns.IsSubDomain(zone, name) }
@@ -87,45 +102,52 @@ func (n *node) followFallback(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			n.updateFallback()
+			if n.updateFallback() && n.withheld.Load() {
+				n.Withhold(false)
+				n.withheld.Store(false)
+				n.daemon.log.Info("the cluster's names have an upstream: taking the node's queries")
+			}
 		}
 	}
 }
 
-func (n *node) updateFallback() {
+// updateFallback gives the rules their backends. It reports whether the cluster's
+// names have an upstream that is more than a hope: one that the API server named,
+// or that has replied.
+func (n *node) updateFallback() (trusted bool) {
 	if len(n.daemon.localIPs) == 0 {
-		return // any in the rules are another instance's, which serves other zones
+		return true // any in the rules are another instance's, which serves other zones
 	}
 	config := n.daemon.config.Load()
 	name := fallbackSource(config)
 	upstreams, service := n.daemon.resolver.Upstreams(name), config.Sources[name].Service != nil
-	n.SetFallback(fallbackBackends(upstreams, service, n.clusterIPs))
-	if n.withheld && (!service || len(upstreams) > 0) {
-		n.withheld = false
-		n.Withhold(false)
-		n.daemon.log.Info("the cluster's names have an upstream: taking the node's queries")
-	}
+	n.SetFallback(sourceInRules(config, name), fallbackBackends(upstreams, service, n.clusterIPs))
+	return !service || slices.ContainsFunc(upstreams, func(u health.Status) bool { return u.Tier < health.Fallback || u.RTT > 0 })
 }
 
 // withholdUntilKnown keeps a daemon that could only fail the cluster's names from
-// taking a ClusterIP away from kube-proxy. An address that is no ClusterIP is served
-// all the same, since the rules have no backend for it.
+// taking a ClusterIP away from kube-proxy, whose backends may be newer than those in
+// the rules. With none in the rules, an address that is no ClusterIP is still served.
 func (n *node) withholdUntilKnown() {
-	d := n.daemon
-	config := d.config.Load()
-	name := fallbackSource(config)
-	if len(d.localIPs) > 0 && config.Sources[name].Service != nil && len(d.resolver.Upstreams(name)) == 0 && len(n.Installed()) == 0 {
-		n.withheld = true
+	if n.updateFallback() {
+		return
+	}
+	if time.Sleep(firstReply); !n.updateFallback() {
+		n.withheld.Store(true)
 		n.Withhold(true)
-		d.log.Warn("no upstream is known for the cluster's names: until one is, a ClusterIP is left to kube-proxy", slog.String("upstreams", name))
+		n.daemon.log.Warn("no upstream is known for the cluster's names: until one is, a ClusterIP is left to kube-proxy")
 	}
 }
 
 // seed gives the cluster's Service, if the API server has not yet spoken, the
 // backends in the rules. They are where the node's queries are going already.
 func (n *node) seed() {
-	d := n.daemon
-	if s := d.sources[fallbackSource(d.config.Load())]; s != nil && s.Service != nil {
-		s.seed(n.Installed())
+	config := n.daemon.config.Load()
+	name := fallbackSource(config)
+	service := config.Sources[name].Service
+	for _, s := range n.daemon.sources {
+		if service != nil && s.Service != nil && *s.Service == *service {
+			s.seed(n.Installed(sourceInRules(config, name)))
+		}
 	}
 }

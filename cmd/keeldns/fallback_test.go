@@ -12,14 +12,16 @@ import (
 func TestWhichUpstreamsStandInForTheDaemon(t *testing.T) {
 	block := func(zones, forward string) string { return zones + " {\nforward " + forward + "\n}\n" }
 	for text, want := range map[string]string{
-		block(".", ". service://a/dns"):                                                 "service://a/dns",
-		block(".", ". 192.0.2.1"):                                                       "192.0.2.1:53",
-		block(".", "corp 192.0.2.1"):                                                    "",
-		block("corp", ". 192.0.2.1"):                                                    "",
-		block(".", ". 192.0.2.1") + block("cluster.local", ". 10.96.0.10"):              "",
-		block(".", ". 192.0.2.1") + block("k8s.example", ". service://a/dns"):           "service://a/dns",
-		block("consul", ". service://a/consul") + block(".", ". service://a/dns"):       "service://a/dns",
-		block(".", ". service://a/outer") + block("cluster.local", ". service://a/dns"): "service://a/dns",
+		block(".", ". service://a/dns"):                                                          "service://a/dns",
+		block(".", ". 192.0.2.1"):                                                                "192.0.2.1:53",
+		block(".", "corp 192.0.2.1"):                                                             "",
+		block("corp", ". 192.0.2.1"):                                                             "",
+		block(".", ". 192.0.2.1") + block("cluster.local", ". 10.96.0.10"):                       "",
+		block("consul", ". service://a/consul") + block("cluster.local", ". 10.96.0.10"):         "",
+		block("consul", ". service://a/consul") + block("k8s.example", ". service://a/kube-dns"): "service://a/kube-dns",
+		block(".", ". 192.0.2.1") + block("k8s.example", ". service://a/kube-dns"):               "service://a/kube-dns",
+		block("consul", ". service://a/consul") + block(".", ". service://a/dns"):                "service://a/dns",
+		block(".", ". service://a/outer") + block("cluster.local", ". service://a/dns"):          "service://a/dns",
 	} {
 		config, err := corefile.Parse("f", []byte(text))
 		if err != nil {

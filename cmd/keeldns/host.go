@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keeldns/keeldns/health"
@@ -40,7 +41,7 @@ type node struct {
 
 	ctx      context.Context
 	attached bool
-	withheld bool // see withholdUntilKnown
+	withheld atomic.Bool // see withholdUntilKnown
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 }
@@ -136,7 +137,6 @@ func (n *node) intercept(found hostdns.Nameservers, err error) {
 // attach attracts the node's queries. The sockets must be open.
 func (n *node) attach() error {
 	n.withholdUntilKnown()
-	n.updateFallback()
 	if err := n.Attach(); err != nil {
 		return err
 	}

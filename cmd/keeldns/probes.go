@@ -25,7 +25,7 @@ type phase struct {
 // live checks that each listener answers over UDP and TCP. No upstream and no API
 // server has a part in it, so their outage never gets the daemon restarted.
 func (d *daemon) live(ctx context.Context) error {
-	if !d.phase.Load().serving {
+	if !d.phase.Load().serving || d.applying.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTime)
@@ -52,6 +52,9 @@ func (d *daemon) ready(ctx context.Context) error {
 			if !slices.ContainsFunc(d.resolver.Upstreams(name), func(s health.Status) bool { return s.State != health.Looping }) {
 				return fmt.Errorf("no usable upstream is known for %s", name)
 			}
+		}
+		if d.node != nil && d.node.withheld.Load() {
+			return errors.New("the API server has named no backend for the cluster's names, and no other answers")
 		}
 		d.hadUpstreams.Store(true)
 	}

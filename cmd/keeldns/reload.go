@@ -48,6 +48,8 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 		case <-ctx.Done():
 		}
 	}
+	d.applying.Store(true)
+	defer d.applying.Store(false)
 	if err := d.resolver.Apply(d.served(config)); err != nil {
 		for _, s := range added {
 			s.stop()

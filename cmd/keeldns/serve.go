@@ -45,6 +45,7 @@ type daemon struct {
 	config       atomic.Pointer[corefile.Config]
 	phase        atomic.Pointer[phase]
 	hadUpstreams atomic.Bool
+	applying     atomic.Bool // config may list addresses that are being given up
 }
 
 func serve(args []string, stderr io.Writer) error {

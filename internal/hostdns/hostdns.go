@@ -11,9 +11,11 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/keeldns/keeldns/internal/resolvconf"
 )
@@ -23,6 +25,10 @@ import (
 var behindStubs = []string{
 	"/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf",
 }
+
+// addressesEvery is how often to look whether a server's address has moved to this
+// host, as a virtual IP does, or away from it.
+const addressesEvery = 2 * time.Second
 
 // Nameservers are the host's servers, and the file that names them.
 type Nameservers struct {
@@ -39,6 +45,7 @@ type Host struct {
 
 	mu    sync.Mutex
 	files map[string]resolvconf.File
+	last  Nameservers
 }
 
 // Open reads the resolv.conf at path under root. The addresses in own count as the
@@ -52,25 +59,40 @@ func Open(root, path string, own []netip.Addr) (*Host, Nameservers, error) {
 		}
 		h.files[candidate] = file
 	}
-	found, err := h.choose()
-	return h, found, err
+	var err error
+	h.last, err = h.choose()
+	return h, h.last, err
 }
 
-// Follow calls changed, one call at a time, whenever a file changes, until ctx
-// ends. With an error, no server can be intercepted any more.
+// Follow calls changed, one call at a time, whenever the servers differ from those
+// last found, until ctx ends. With an error, none can be intercepted any more.
 func (h *Host) Follow(ctx context.Context, changed func(Nameservers, error)) {
+	update := func(change func()) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		change()
+		if found, err := h.choose(); !reflect.DeepEqual(found, h.last) {
+			h.last = found
+			changed(found, err)
+		}
+	}
 	var all sync.WaitGroup
+	defer all.Wait()
 	for path, file := range maps.Clone(h.files) {
 		all.Go(func() {
 			resolvconf.Follow(ctx, h.root, path, file, func(file resolvconf.File) {
-				h.mu.Lock()
-				defer h.mu.Unlock()
-				h.files[path] = file
-				changed(h.choose())
+				update(func() { h.files[path] = file })
 			}, func(error) {}) // most of them never exist, and the last good one stays
 		})
 	}
-	all.Wait()
+	for tick := time.Tick(addressesEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			update(func() {})
+		}
+	}
 }
 
 func (h *Host) choose() (Nameservers, error) {

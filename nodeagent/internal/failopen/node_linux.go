@@ -19,9 +19,9 @@ func read() (*rules.Snapshot, error) {
 }
 
 // Installed returns the backends in the node's rules.
-func Installed() ([]netip.AddrPort, error) {
+func Installed(source string) ([]netip.AddrPort, error) {
 	found, err := read()
-	if err != nil {
+	if err != nil || found.Spec.Source != recorded(source) {
 		return nil, err
 	}
 	return found.Spec.Fallback, nil

@@ -25,7 +25,7 @@ func (*Keeper) Attach() error { return errNotLinux }
 func (*Keeper) Run(context.Context) error { return errNotLinux }
 
 // Installed needs Linux.
-func Installed() ([]netip.AddrPort, error) { return nil, errNotLinux }
+func Installed(string) ([]netip.AddrPort, error) { return nil, errNotLinux }
 
 // Bypassed needs Linux.
 func Bypassed() (bool, error) { return false, errNotLinux }

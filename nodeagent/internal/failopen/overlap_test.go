@@ -21,7 +21,7 @@ func (l *lab) awaitInstalled(want []netip.AddrPort) {
 	}
 	l.eventually("installed backends", func() error {
 		return l.node.Do(func() error {
-			if got := host.Installed(); !slices.Equal(got, want) {
+			if got := host.Installed(""); !slices.Equal(got, want) {
 				return fmt.Errorf("got %v, want %v", got, want)
 			}
 			return nil

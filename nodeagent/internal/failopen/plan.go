@@ -34,12 +34,14 @@ func Routable(ip netip.Addr) bool {
 
 // Plan is what the daemon wants of the rules. It is safe for concurrent use.
 type Plan struct {
-	// fixed has the fields that cannot change: all but Fallback, Nameservers and Retired.
+	// fixed has the fields that cannot change: all but Fallback, Source, Nameservers and Retired.
 	fixed rules.Spec
 	log   *slog.Logger
 
 	mu              sync.Mutex
 	fallback        []netip.AddrPort // best first, and bounded by maxAddresses more than is used
+	source          string
+	knowSource      bool
 	nameservers     []netip.Addr
 	knowNameservers bool
 
@@ -64,12 +66,19 @@ func (p *Plan) leased() []netip.AddrPort {
 	return listeners
 }
 
-// SetFallback replaces the backends of each family of which it is given a usable one.
-func (p *Plan) SetFallback(backends []netip.AddrPort) {
+// SetFallback replaces the backends of each family of which it is given a usable
+// one. Those of another source go in any case.
+func (p *Plan) SetFallback(source string, backends []netip.AddrPort) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if source = recorded(source); source != p.source {
+		p.fallback = nil
+	}
+	p.source, p.knowSource = source, true
 	p.fallback = choose(backends, p.fallback, p.fixed.Local, maxFallback+maxAddresses)
 }
+
+func recorded(source string) string { return source[:min(len(source), rules.MaxSource)] }
 
 // choose returns, for each family, the first usable backends of preferred or, if
 // it has none, of otherwise.
@@ -141,6 +150,9 @@ func (p *Plan) spec(previous rules.Spec, owned []netip.Addr) rules.Spec {
 	}
 	slices.SortFunc(s.Local, netip.Addr.Compare)
 
+	if s.Source = previous.Source; p.knowSource && p.source != previous.Source {
+		s.Source, previous.Fallback = p.source, nil
+	}
 	s.Fallback = slices.DeleteFunc(choose(p.fallback, previous.Fallback, s.Local, maxFallback), func(b netip.AddrPort) bool {
 		return !slices.ContainsFunc(s.Local, func(ip netip.Addr) bool { return ip.Is4() == b.Addr().Is4() })
 	})

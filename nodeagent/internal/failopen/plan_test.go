@@ -35,7 +35,7 @@ func TestFallback(t *testing.T) {
 		{"127.0.0.1:53 [::1]:53 169.254.20.10:53 0.0.0.0:53 10.0.0.3:0 [fe80::1%eth0]:53", "[10.0.0.1:5353 10.0.0.2:53 [fd00::1]:53]"},
 		{"10.96.0.10:53 10.0.0.5:53 10.0.0.4:53 10.0.0.3:53 10.0.0.2:53 10.0.0.1:53", "[10.0.0.2:53 10.0.0.3:53 10.0.0.4:53 10.0.0.5:53 [fd00::1]:53]"},
 	} {
-		p.SetFallback(servers(c.told))
+		p.SetFallback("", servers(c.told))
 		if got := fmt.Sprint(p.spec(found, ips("10.96.0.10")).Fallback); got != c.want {
 			t.Errorf("told %q: got %s, want %s", c.told, got, c.want)
 		}
@@ -44,7 +44,7 @@ func TestFallback(t *testing.T) {
 
 func TestBackendOfAnotherFamilyProtectsNothing(t *testing.T) {
 	p := newPlan("169.254.20.10", "")
-	p.SetFallback(servers("[fd00::1]:53"))
+	p.SetFallback("", servers("[fd00::1]:53"))
 	if spec := p.spec(rules.Spec{}, nil); len(spec.Fallback) != 0 || len(p.unprotected(spec)) != 1 {
 		t.Errorf("fallback %v, unprotected %v", spec.Fallback, p.unprotected(spec))
 	}

@@ -133,7 +133,7 @@ func TestFailedSuccessorRestoresItsPredecessorsRules(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	host.SetFallback(l.service)
+	host.SetFallback("", l.service)
 	if l.node.Do(host.Attach) == nil {
 		t.Fatal("Attach added an IPv6 address with IPv6 off")
 	}

@@ -107,7 +107,7 @@ func runStub(cfg stubConfig) error {
 }
 
 func (w wishes) tell(host *nodeagent.Host) {
-	host.SetFallback(w.Fallback)
+	host.SetFallback("", w.Fallback)
 	if w.Nameservers != nil {
 		host.SetIntercepted(w.Nameservers)
 	}

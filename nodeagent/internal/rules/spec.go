@@ -31,6 +31,8 @@ const (
 	LeaseTime = 500 * time.Millisecond
 	// Zone is the conntrack zone of the tracked UDP flows that the daemon serves.
 	Zone = 53
+	// MaxSource keeps its line within the 128 bytes that nft allows a comment.
+	MaxSource = 120
 )
 
 // Spec is everything that the rules depend on.
@@ -39,6 +41,8 @@ type Spec struct {
 	Local []netip.Addr
 	// Fallback takes the queries that neither a daemon nor kube-proxy does.
 	Fallback []netip.AddrPort
+	// Source says what kind of servers those are, in at most MaxSource bytes.
+	Source string
 	// Listeners, at most one per family, get the host's queries to Nameservers.
 	Listeners   []netip.AddrPort
 	Nameservers []netip.Addr
@@ -57,6 +61,9 @@ func (s Spec) record() []string {
 	lines := []string{fmt.Sprintf("upstream-mark %#x", s.UpstreamMark), fmt.Sprintf("probe-mark %#x", s.ProbeMark)}
 	if s.Tracked {
 		lines = append(lines, "tracked")
+	}
+	if s.Source != "" {
+		lines = append(lines, "source "+s.Source)
 	}
 	lines = appendLines(lines, "local", s.Local)
 	lines = appendLines(lines, "fallback", s.Fallback)
@@ -88,6 +95,8 @@ func parseRecord(lines []string) (s Spec, writer uint64) {
 			s.ProbeMark = parseMark(value)
 		case "tracked":
 			s.Tracked = true
+		case "source":
+			s.Source = value
 		case "local":
 			s.Local = appendParsed(s.Local, netip.ParseAddr, value)
 		case "fallback":

@@ -96,6 +96,9 @@ func Bind(addr netip.AddrPort, o Options) (*Listener, error) {
 		return nil, explain(err)
 	}
 	l := &Listener{tcp: stream.(*net.TCPListener), conns: o.Conns}
+	if raw, err := l.tcp.SyscallConn(); err == nil && o.Share {
+		_ = control(raw, shareConnections) // fails if there is nothing to undo
+	}
 	l.udp, err = newUDPSocket(packets.(*net.UDPConn), addr.Addr().IsUnspecified())
 	// Allowing it only now lets later listeners join ours, without ours having
 	// joined a stranger's.

@@ -3,6 +3,7 @@ package listen
 import (
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -118,5 +119,24 @@ func TestStoppingResetsNoConnection(t *testing.T) {
 	old.Serve(echo)
 	for _, p := range queued {
 		p.echoes("queued")
+	}
+}
+
+func TestListenersShareAgainAfterOneHasYielded(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	first := bind(t, addr, Options{})
+	var served [2]atomic.Int32
+	for i := range served {
+		bind(t, addr, Options{Share: true}).Serve(func(out, packet []byte, c *Client) []byte {
+			served[i].Add(1)
+			return echo(out, packet, c)
+		})
+		first.Close()
+	}
+	for range 60 {
+		dial(t, "tcp", "", addr).echoes("x")
+	}
+	if served[0].Load() == 0 || served[1].Load() == 0 {
+		t.Errorf("they served %d and %d", served[0].Load(), served[1].Load())
 	}
 }

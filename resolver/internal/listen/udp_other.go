@@ -15,6 +15,7 @@ import (
 func freeBind(int) error { return errors.New("binding an absent address needs Linux") }
 
 func yieldConnections(int) error { return errors.ErrUnsupported }
+func shareConnections(int) error { return errors.ErrUnsupported }
 
 // divert is not possible here: a connected socket could not reply to others.
 func (s *udpSocket) divert(int) error { return errors.ErrUnsupported }

@@ -1,0 +1,60 @@
+//go:build e2e && linux
+
+package node
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+func TestDeadBackendsInTheRulesDoNotEarnALease(t *testing.T) {
+	l := newLab(t)
+	l.serving(nodelab.Config{}).Stop()
+	l.ClusterDNS.Set(dnstest.Silent)
+	l.API.Stop()
+	d := l.Launch(nodelab.Config{})
+	d.AwaitLog("a ClusterIP is left to kube-proxy")
+	l.awaitRefusal("no other answers", "ready")
+	l.ClusterDNS.Set(nodelab.Answer)
+	d.AwaitReady()
+}
+
+func TestEveryForwardToTheServiceIsSeeded(t *testing.T) {
+	l := newLab(t)
+	var c nodelab.Config
+	text := strings.Replace(c.Corefile(), "forward . /etc/resolv.conf", "forward . service://kube-system/kube-dns {\npolicy round_robin\n}", 1)
+	c.Flags = []string{"-conf", l.Write("etc/two", text)}
+	l.serving(c).Stop()
+	l.API.Stop()
+	l.Launch(c).AwaitReady() // which needs an upstream for each
+}
+
+func TestBackendsOfAnotherSourceAreDropped(t *testing.T) {
+	l := newLab(t)
+	root := fmt.Sprintf(".:53 {\nbind %v %v\nforward . /etc/resolv.conf\n}\n", nodelab.LocalIPv4, nodelab.LocalIPv6)
+	l.Start(nodelab.Config{Flags: []string{"-conf", l.Write("etc/root", root)}}).Stop()
+	inRules := func() bool {
+		return strings.Contains(l.Node.Run("nft", "list", "table", "inet", "keeldns"), "fallback "+l.Primary.IP().String())
+	}
+	if !inRules() {
+		t.Fatal("a root zone's upstream is not the fallback")
+	}
+	l.API.Stop()
+	l.Launch(nodelab.Config{}).AwaitLog(`"msg":"serving"`)
+	l.awaitRefusal("no usable upstream", "ready")
+	if inRules() {
+		t.Error("it is still the fallback, though it would deny the cluster's names")
+	}
+}
+
+func TestNameserverThatMovesToTheHostIsDropped(t *testing.T) {
+	l := newLab(t)
+	l.Write("etc/resolv.conf", fmt.Sprintf("nameserver 10.99.0.53\nnameserver %v\n", l.Secondary.IP()))
+	p := l.StartForHost()
+	l.Node.Run("ip", "addr", "add", "10.99.0.53/32", "dev", "lo")
+	p.AwaitLog(`"to":"10.99.0.53:53","state":"removed"`)
+}
