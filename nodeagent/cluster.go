@@ -36,6 +36,8 @@ type ClusterConfig struct {
 	// PreferLocal ranks backends on this node first and those in its zone
 	// second, instead of following topology hints.
 	PreferLocal bool
+	// StartupTaint is the key for [Cluster.RemoveStartupTaint]. It needs NodeName.
+	StartupTaint string
 	// Logger defaults to [slog.Default]. That of a process's first Cluster
 	// also gets client-go's messages, at debug level.
 	Logger *slog.Logger
@@ -46,13 +48,14 @@ type ClusterConfig struct {
 // Cluster follows Services through the Kubernetes API. It is safe for
 // concurrent use.
 type Cluster struct {
-	client      *kube.Client
-	self        backends.Self
-	nodeName    string
-	drainTaints []string
-	log         *slog.Logger
-	metrics     *clusterMetrics
-	timing      followTiming
+	client       *kube.Client
+	self         backends.Self
+	nodeName     string
+	drainTaints  []string
+	startupTaint string
+	log          *slog.Logger
+	metrics      *clusterMetrics
+	timing       followTiming
 
 	mu sync.Mutex
 	// parked holds what ended Follows knew, by Service. Which backends once
@@ -66,6 +69,9 @@ func (config ClusterConfig) Validate() error {
 		if problems := validation.IsQualifiedName(key); len(problems) > 0 {
 			return fmt.Errorf("drain taint %q is not a taint key: %s", key, problems[0])
 		}
+	}
+	if problems := validation.IsQualifiedName(config.StartupTaint); config.StartupTaint != "" && len(problems) > 0 {
+		return fmt.Errorf("start-up taint %q is not a taint key: %s", config.StartupTaint, problems[0])
 	}
 	if problems := validation.IsDNS1123Subdomain(config.NodeName); config.NodeName != "" && len(problems) > 0 {
 		return fmt.Errorf("%q is not a node name: %s", config.NodeName, problems[0])
@@ -92,13 +98,14 @@ func NewCluster(config ClusterConfig) (*Cluster, error) {
 		name = strings.ToLower(host) // as the kubelet names a Node
 	}
 	c := &Cluster{
-		self:        backends.Self{Name: name, PreferLocal: config.PreferLocal},
-		nodeName:    config.NodeName,
-		drainTaints: slices.Clone(config.DrainTaints),
-		log:         cmp.Or(config.Logger, slog.Default()),
-		metrics:     newClusterMetrics(),
-		timing:      followTiming{settle: 250 * time.Millisecond, empty: 5 * time.Second, rotate: 10 * time.Second},
-		parked:      map[string]*backends.Picker{},
+		self:         backends.Self{Name: name, PreferLocal: config.PreferLocal},
+		nodeName:     config.NodeName,
+		drainTaints:  slices.Clone(config.DrainTaints),
+		startupTaint: config.StartupTaint,
+		log:          cmp.Or(config.Logger, slog.Default()),
+		metrics:      newClusterMetrics(),
+		timing:       followTiming{settle: 250 * time.Millisecond, empty: 5 * time.Second, rotate: 10 * time.Second},
+		parked:       map[string]*backends.Picker{},
 	}
 	var err error
 	if c.client, err = kube.NewClient(config.Kubeconfig, c.log, c.metrics.countError); err != nil {

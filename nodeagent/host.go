@@ -37,6 +37,7 @@ func NewHost(cfg HostConfig) (*Host, error) {
 		return nil, err
 	}
 	plan := failopen.NewPlan(spec, log)
+	plan.Bypass = cfg.Bypass
 	return &Host{plan: plan, keeper: failopen.NewKeeper(plan, report), log: log}, nil
 }
 

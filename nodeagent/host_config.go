@@ -38,6 +38,9 @@ type HostConfig struct {
 	Intercept []netip.AddrPort
 	// Tracked keeps pods' UDP queries in conntrack, for stateful network policies.
 	Tracked bool
+	// Bypass keeps the rules current, but attracts no query. Unlike [SetBypass] it
+	// leaves nothing on the node, and has no effect on another daemon.
+	Bypass bool
 	// UpstreamMark is the SO_MARK of sockets whose queries are never drawn to the
 	// daemon: its own upstream sockets must have it. Those of sockets with
 	// ProbeMark reach a local IP's listener even without a lease, as a liveness

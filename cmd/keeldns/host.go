@@ -59,7 +59,7 @@ func newNode(d *daemon) (n *node, err error) {
 		}
 	}
 	n.Host, err = nodeagent.NewHost(nodeagent.HostConfig{
-		LocalIPs: d.localIPs, Intercept: n.listeners, Tracked: d.tracked,
+		LocalIPs: d.localIPs, Intercept: n.listeners, Tracked: d.tracked, Bypass: d.bypass,
 		UpstreamMark: d.upstreamMark, ProbeMark: d.probeMark, Logger: d.log, Metrics: d.metrics,
 	})
 	return n, err

@@ -30,6 +30,10 @@ const usage = `Usage:
                            fail unless the daemon is ready, or with -live, alive
   keeldns bypass [on|off]  leave this node's queries to cluster DNS, or take them back
   keeldns cleanup          remove every address and rule that keeldns put on this host
+  keeldns remove [-run-dir directory]
+                           in a pod on each node: clean up once keeldns has gone, then be ready
+  keeldns await-removal -namespace name -selector labels [-timeout duration] [-kubeconfig file]
+                           wait for those pods, and name the nodes that were not cleaned
   keeldns version
 
 Examples:
@@ -46,12 +50,14 @@ type usageError struct{ error }
 type command func(args []string, stdout, stderr io.Writer) error
 
 var commands = map[string]command{
-	"check":   check,
-	"ready":   probe,
-	"bypass":  bypass,
-	"cleanup": withoutArguments(func(io.Writer) error { return nodeagent.Cleanup() }),
-	"version": withoutArguments(printVersion),
-	"help":    withoutArguments(func(io.Writer) error { return flag.ErrHelp }),
+	"check":         check,
+	"ready":         probe,
+	"bypass":        bypass,
+	"cleanup":       withoutArguments(func(io.Writer) error { return nodeagent.Cleanup() }),
+	"remove":        remove,
+	"await-removal": awaitRemoval,
+	"version":       withoutArguments(printVersion),
+	"help":          withoutArguments(func(io.Writer) error { return flag.ErrHelp }),
 }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }

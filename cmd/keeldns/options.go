@@ -28,6 +28,10 @@ type options struct {
 	drainTaints []string
 	preferLocal bool
 
+	startupTaint string
+	clusterDNS   netip.AddrPort
+	bypass       bool
+
 	interceptHost           bool
 	hostResolvConf          string
 	tracked                 bool
@@ -60,7 +64,10 @@ func (o *options) flagSet() *flag.FlagSet {
 		return nil
 	}))
 	flags.BoolVar(&o.preferLocal, "prefer-local", false, "prefer backends on this node, then in its zone, instead of following topology hints")
+	flags.StringVar(&o.startupTaint, "startup-taint", "", "once ready, remove the taints with this `key` from this Node")
+	flags.Func("cluster-dns", "the `address` at which cluster DNS answers without keeldns; do not serve until we answer as well", o.setClusterDNS)
 
+	flags.BoolVar(&o.bypass, "bypass", false, "keep the fail-open rules current, but take no queries")
 	flags.BoolVar(&o.interceptHost, "intercept-host", false, "race the host's own lookups among its nameservers; needs CAP_NET_ADMIN")
 	flags.StringVar(&o.hostResolvConf, "host-resolv-conf", "", "the `file` that lists the servers to intercept (default: /etc/resolv.conf, or what is behind its stub)")
 	flags.BoolVar(&o.tracked, "tracked", false, "keep pods' UDP queries in conntrack, for stateful network policies and firewalls")
@@ -82,6 +89,16 @@ func setMark(mark *uint32) func(string) error {
 		*mark = uint32(n)
 		return nil
 	}
+}
+
+func (o *options) setClusterDNS(text string) (err error) {
+	if ip, err := netip.ParseAddr(text); err == nil {
+		text = netip.AddrPortFrom(ip, 53).String()
+	}
+	if o.clusterDNS, err = netip.ParseAddrPort(text); err != nil {
+		return errors.New("give an IP address, with or without a port")
+	}
+	return nil
 }
 
 func (o *options) setHandoverCheck(list string) error {
@@ -108,7 +125,9 @@ func (o *options) parse(args []string) error {
 			needs = unless(o.interceptHost, "-intercept-host")
 		case "tracked":
 			needs = unless(len(o.localIPs) > 0, "-localip")
-		case "upstream-mark", "probe-mark":
+		case "startup-taint":
+			needs = unless(o.nodeName != "", "-node-name")
+		case "upstream-mark", "probe-mark", "bypass":
 			needs = unless(len(o.localIPs) > 0 || o.interceptHost, "-localip or -intercept-host")
 		}
 		if err == nil && needs != "" {

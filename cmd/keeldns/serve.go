@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -34,7 +35,7 @@ type daemon struct {
 	metrics  prometheus.Registerer
 	resolver *resolver.Resolver
 	node     *node              // nil without -localip or -intercept-host
-	cluster  *nodeagent.Cluster // nil until a config names a Service
+	cluster  *nodeagent.Cluster // nil until something needs the API server
 	sources  map[string]*source
 	claims   *handover.Claims
 	self     selfquery.Client
@@ -80,6 +81,11 @@ func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr i
 	if err := d.prepare(); err != nil {
 		return err
 	}
+	if o.startupTaint != "" {
+		if d.cluster, err = nodeagent.NewCluster(d.clusterConfig()); err != nil {
+			return fmt.Errorf("-startup-taint: %w", err)
+		}
+	}
 	d.phase.Store(&phase{why: "starting"})
 	settings := resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs, Share: d.claims.Shared, Standby: true}
 	if d.node != nil {
@@ -104,7 +110,12 @@ func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr i
 	d.log.Info("serving", slog.String("version", buildVersion()), slog.String("config", cmp.Or(o.conf, "built-in")),
 		slog.String("listen", fmt.Sprint(d.addresses(d.config.Load()))))
 
+	var untainting sync.WaitGroup
+	if cluster := d.cluster; d.startupTaint != "" {
+		untainting.Go(func() { d.untaintOnceReady(ctx, cluster) })
+	}
 	d.reloadUntil(ctx, reload)
+	untainting.Wait()
 
 	d.phase.Store(&phase{why: "stopping"})
 	lameduck := d.config.Load().Lameduck
@@ -146,7 +157,7 @@ func (d *daemon) prepare() (err error) {
 func (d *daemon) clusterConfig() nodeagent.ClusterConfig {
 	return nodeagent.ClusterConfig{
 		Kubeconfig: d.kubeconfig, NodeName: d.nodeName, DrainTaints: d.drainTaints, PreferLocal: d.preferLocal,
-		Logger: d.log, Metrics: d.metrics,
+		StartupTaint: d.startupTaint, Logger: d.log, Metrics: d.metrics,
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -11,19 +12,24 @@ import (
 
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/handover"
+	"github.com/keeldns/keeldns/nodeagent"
+	"github.com/keeldns/keeldns/resolver"
 )
 
 // compareEvery is how often a successor that is held back tries again.
 const compareEvery = 500 * time.Millisecond
 
 // start takes the daemon from standby to serving: it proves itself beside any
-// predecessor, listens, and only then attracts traffic.
+// predecessor and beside cluster DNS, listens, and only then attracts traffic.
 func (d *daemon) start(ctx context.Context) error {
 	if err := d.awaitHandover(ctx); err != nil {
 		return err
 	}
 	if d.node != nil {
 		d.node.seed()
+	}
+	if err := d.awaitClusterDNS(ctx); err != nil {
+		return err
 	}
 	d.claim(d.config.Load())
 	if err := d.resolver.Listen(); err != nil {
@@ -43,16 +49,51 @@ func (d *daemon) start(ctx context.Context) error {
 // awaitHandover returns once binding would make no answer worse, so that a wrong
 // config stalls a rollout instead of breaking nodes.
 func (d *daemon) awaitHandover(ctx context.Context) error {
-	for reported := ""; !d.skipHandoverCheck; {
-		successor := handover.Successor{Config: d.served(d.config.Load()), Resolver: d.resolver, Client: d.self, Names: d.handoverNames}
-		err := successor.Compare(ctx, d.claims.Others(d.addresses(d.config.Load())...))
+	if d.skipHandoverCheck {
+		return ctx.Err()
+	}
+	return d.standBy(ctx, "the running keeldns", func() error {
+		return d.successor(d.served(d.config.Load())).Compare(ctx, d.claims.Others(d.addresses(d.config.Load())...))
+	})
+}
+
+// awaitClusterDNS does the same for a node whose pods resolve without keeldns. While
+// cluster DNS is silent there is nothing to compare with, as on a node that kube-proxy
+// has yet to set up, so a Service with no known upstream holds us back as well.
+func (d *daemon) awaitClusterDNS(ctx context.Context) error {
+	if !d.clusterDNS.IsValid() {
+		return ctx.Err()
+	}
+	return d.standBy(ctx, "cluster DNS", func() error {
+		config := d.config.Load()
+		for name, source := range config.Sources {
+			if source.Service != nil && len(d.resolver.Upstreams(name)) == 0 {
+				return fmt.Errorf("no upstream is known for %s", name)
+			}
+		}
+		successor := d.successor(config.Resolver)
+		if d.node != nil {
+			successor.Client.Mark = d.upstreamMark // past any keeldns on that address
+		}
+		return successor.CompareServer(ctx, d.clusterDNS)
+	})
+}
+
+func (d *daemon) successor(config resolver.Config) handover.Successor {
+	return handover.Successor{Config: config, Resolver: d.resolver, Client: d.self, Names: d.handoverNames}
+}
+
+// standBy leaves the queries to incumbent, and says why, for as long as check fails.
+func (d *daemon) standBy(ctx context.Context, incumbent string, check func() error) error {
+	for reported := ""; ; {
+		err := check()
 		if err == nil || ctx.Err() != nil {
-			break
+			return ctx.Err()
 		}
 		if err.Error() != reported {
 			reported = err.Error()
-			d.phase.Store(&phase{why: "leaving the running keeldns to serve: " + reported})
-			d.log.Warn("leaving the running keeldns to serve; mend the config, or if this is meant, use -handover-check off",
+			d.phase.Store(&phase{why: "leaving " + incumbent + " to serve: " + reported})
+			d.log.Warn("leaving "+incumbent+" to serve; mend the config, or if this is meant, use -handover-check off",
 				slog.String("reason", reported))
 		}
 		select {
@@ -61,7 +102,18 @@ func (d *daemon) awaitHandover(ctx context.Context) error {
 			d.reload(ctx) // the mend may come in place
 		}
 	}
-	return ctx.Err()
+}
+
+// untaintOnceReady lets the scheduler use this node as soon as its pods can resolve.
+func (d *daemon) untaintOnceReady(ctx context.Context, cluster *nodeagent.Cluster) {
+	for d.ready(ctx) != nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(compareEvery):
+		}
+	}
+	cluster.RemoveStartupTaint(ctx)
 }
 
 // claim tells other instances that we listen, or are about to, as configs say.

@@ -70,6 +70,9 @@ func (c *Claims) Others(ours ...netip.AddrPort) []netip.AddrPort {
 	return others
 }
 
+// AnyClaimed reports whether any instance on this host listens, or is about to.
+func AnyClaimed() bool { return len(published(claimPrefix)) > 0 }
+
 // Shared reports whether another instance has a socket in the way of addr.
 func (c *Claims) Shared(addr netip.AddrPort) bool { return len(c.Others(addr)) > 0 }
 

@@ -50,7 +50,27 @@ func (s Successor) Compare(ctx context.Context, others []netip.AddrPort) error {
 			return fmt.Errorf("the keeldns on %v does not answer, and must exit first", t.theirs)
 		}
 	}
+	return s.tryAll(ctx, "the keeldns", trials)
+}
 
+// CompareServer is like Compare, for a server that clients use until we serve. Only
+// Names are compared: we may well have zones that it does not.
+func (s Successor) CompareServer(ctx context.Context, server netip.AddrPort) error {
+	var trials []trial
+	for _, block := range s.Config.Blocks {
+		for _, route := range block.Routes {
+			for _, name := range s.Names {
+				t := trial{server, route.Addr, dns.Fqdn(name), dns.TypeA}
+				if dns.IsSubDomain(route.Zone, t.name) && !slices.Contains(trials, t) {
+					trials = append(trials, t)
+				}
+			}
+		}
+	}
+	return s.tryAll(ctx, "the server", trials)
+}
+
+func (s Successor) tryAll(ctx context.Context, rival string, trials []trial) error {
 	faults := make([]error, len(trials))
 	turns := make(chan struct{}, maxComparing)
 	var all sync.WaitGroup
@@ -58,7 +78,7 @@ func (s Successor) Compare(ctx context.Context, others []netip.AddrPort) error {
 		turns <- struct{}{}
 		all.Go(func() {
 			defer func() { <-turns }()
-			faults[i] = s.try(ctx, t)
+			faults[i] = s.try(ctx, rival, t)
 		})
 	}
 	all.Wait()
@@ -97,7 +117,7 @@ func (s Successor) trials(others []netip.AddrPort) []trial {
 	return trials
 }
 
-func (s Successor) try(ctx context.Context, t trial) error {
+func (s Successor) try(ctx context.Context, rival string, t trial) error {
 	query := new(dns.Msg).SetQuestion(t.name, t.qtype).SetEdns0(dns.DefaultMsgSize, false)
 	theirs, answered := s.askPredecessor(ctx, t.theirs, query)
 	if !answered || quality(theirs) == 0 {
@@ -111,8 +131,8 @@ func (s Successor) try(ctx context.Context, t trial) error {
 	if err = cmp.Or(err, ours.Unpack(packet)); err != nil || quality(ours) >= quality(theirs) {
 		return err
 	}
-	return fmt.Errorf("%s %s gets %s from the keeldns on %v, and would get %s from this one",
-		t.name, dns.Type(t.qtype), dns.RcodeToString[theirs.Rcode], t.theirs, dns.RcodeToString[ours.Rcode])
+	return fmt.Errorf("%s %s gets %s from %s on %v, and would get %s from this one",
+		t.name, dns.Type(t.qtype), dns.RcodeToString[theirs.Rcode], rival, t.theirs, dns.RcodeToString[ours.Rcode])
 }
 
 // askPredecessor tries twice, so that one lost packet does not waive a trial.

@@ -118,7 +118,9 @@ func (k *Keeper) Run(ctx context.Context) error {
 		listeners = append(listeners, netip.AddrPortFrom(ip, rules.DNSPort))
 	}
 	var renewer sync.WaitGroup
-	renewer.Go(func() { lease.Renew(ctx, listeners, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
+	if !k.plan.Bypass {
+		renewer.Go(func() { lease.Renew(ctx, listeners, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
+	}
 	tick := time.NewTicker(checkInterval)
 	defer tick.Stop()
 	for ctx.Err() == nil {

@@ -33,6 +33,9 @@ func Routable(ip netip.Addr) bool {
 
 // Plan is what the daemon wants of the rules. It is safe for concurrent use.
 type Plan struct {
+	// Bypass means that no lease is renewed. It is set before the Plan is first used.
+	Bypass bool
+
 	// fixed has the fields that cannot change: all but Fallback, Nameservers and Retired.
 	fixed rules.Spec
 	log   *slog.Logger

@@ -81,6 +81,7 @@ func (k *Keeper) remember(m memory) {
 	k.known = m
 	k.report.superseded.set(m.foreign)
 	k.report.bypass.set(m.switches.Bypass)
+	k.report.configured.set(k.plan.Bypass)
 	k.report.firewall.set(m.switches.Blocked)
 	k.report.backends.Set(float64(len(m.spec.Fallback)))
 	exposed := k.plan.unprotected(m.spec)
@@ -101,7 +102,7 @@ func (k *Keeper) followActivity(now time.Time) error {
 	lapsed := slices.ContainsFunc(local, func(ip netip.Addr) bool { return !slices.Contains(activity.Alive, ip) })
 	k.report.localLease.Set(level(len(local) > 0 && !lapsed))
 	k.report.hostLease.Set(level(len(listeners) > 0 && activity.Intercepting >= len(listeners)))
-	if k.known.foreign || found.Writer == 0 || found.Switches.Bypass {
+	if k.known.foreign || found.Writer == 0 || found.Switches.Bypass || k.plan.Bypass {
 		return nil
 	}
 

@@ -47,7 +47,7 @@ func (c *condition) fail(err error) {
 type Report struct {
 	log *slog.Logger
 
-	bypass, firewall, superseded                      condition
+	bypass, configured, firewall, superseded          condition
 	noFallback, noSocketMatch, noRules                condition
 	noAddress, noSelfQuery, noSweep                   condition
 	localLease, hostLease, backends                   prometheus.Gauge
@@ -89,6 +89,8 @@ func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error
 		log: log,
 		bypass: warning(aside, "bypass",
 			"stepping aside: bypass is on; end it with `keeldns bypass off`", "bypass is off"),
+		configured: warning(aside, "configured",
+			"stepping aside: this instance was started with -bypass", "taking queries"),
 		firewall: warning(aside, "firewall",
 			"stepping aside: a firewall on this node drops pods' queries or our replies; accept UDP port 53 on the local addresses in any conntrack state, or turn untracking off",
 			"the firewall lets queries through again"),

@@ -1,8 +1,10 @@
 // Package kube reads the two things that the node agent needs from the API
 // server: a Service's EndpointSlices, and single Nodes by name.
 //
-// Every call retries until its context ends, so none returns an error. Failures
+// Those calls retry until their context ends, so none returns an error. Failures
 // are counted, and logged once for each cause.
+//
+// The calls for installing and removing keeldns, in install.go, try once.
 package kube
 
 import (
@@ -66,7 +68,7 @@ func NewClient(kubeconfig string, log *slog.Logger, failed func(resource string)
 	}
 
 	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Node{}, &corev1.NodeList{})
+	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Node{}, &corev1.NodeList{}, &corev1.PodList{})
 	scheme.AddKnownTypes(discoveryv1.SchemeGroupVersion, &discoveryv1.EndpointSlice{}, &discoveryv1.EndpointSliceList{})
 	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	metav1.AddToGroupVersion(scheme, discoveryv1.SchemeGroupVersion)

@@ -34,3 +34,12 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		return false
 	}
 }
+
+// Until calls try, with the pauses of r, until it returns true or ctx ends.
+func (r Retry) Until(ctx context.Context, try func() bool) {
+	for wait := (backoff{Retry: r}); !try(); {
+		if !sleep(ctx, wait.next()) {
+			return
+		}
+	}
+}

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+)
+
+func TestFirstInstanceWaitsUntilItAnswersAsWellAsClusterDNS(t *testing.T) {
+	r := prepare(t)
+	clusterDNS := upstream(t, dnstest.Address("192.0.2.1"))
+	r.launch(options{clusterDNS: clusterDNS.Addr, handoverNames: []string{clusterName}},
+		fmt.Sprint("forward . ", upstream(t, dnstest.Rcode(dns.RcodeNameError)).Addr))
+	r.awaitProbe("1 keeldns: leaving cluster DNS to serve: " + clusterName + " A gets NOERROR from the server on " + clusterDNS.Addr.String())
+	r.awaitProbe("0 OK", "-live")
+
+	// A zone of our own that does not work is no reason to leave the node unserved.
+	r.configure(fmt.Sprint("forward corp.test ", upstream(t, dnstest.Rcode(dns.RcodeServerFailure)).Addr, "\nforward . ", clusterDNS.Addr))
+	r.awaitProbe("0 OK")
+	r.want(clusterName, "192.0.2.1")
+}
+
+// As on a new node, where neither cluster DNS nor the API server can be reached yet.
+func TestFirstInstanceWaitsForAnUpstream(t *testing.T) {
+	r := prepare(t)
+	kubeconfig := writeFile(t, r.dir, "kubeconfig", fmt.Sprintf(
+		"{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://%v'}}]}", freeAddr(t)))
+	r.launch(options{clusterDNS: freeAddr(t), handoverNames: []string{clusterName}, kubeconfig: kubeconfig}, "forward . service://ns/dns")
+	r.awaitProbe("1 keeldns: leaving cluster DNS to serve: no upstream is known for service://ns/dns")
+
+	r.configure(fmt.Sprint("forward . service://ns/dns ", upstream(t, dnstest.Address("192.0.2.1")).Addr))
+	r.awaitProbe("0 OK")
+	r.want(clusterName, "192.0.2.1")
+}

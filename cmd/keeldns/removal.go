@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/keeldns/keeldns/internal/admin"
+	"github.com/keeldns/keeldns/internal/handover"
+	"github.com/keeldns/keeldns/nodeagent"
+)
+
+const (
+	// vacantFor is how long a node must be without a daemon before it is cleaned. A
+	// successor that was held back starts the moment that its predecessor exits.
+	vacantFor = 4 * compareEvery
+	// censusEvery is the shortest pause between two looks at the cluster.
+	censusEvery = 2 * time.Second
+)
+
+// remove is "cleanup" for a DaemonSet, whose pods may start before the daemon has
+// exited and must not exit themselves. It passes "keeldns ready" once it has cleaned.
+func remove(args []string, stdout, _ io.Writer) error {
+	flags := flag.NewFlagSet("keeldns", flag.ContinueOnError)
+	dir := flags.String("run-dir", admin.DefaultDir(), "")
+	if err := parseFlags(flags, args); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	fmt.Fprintln(stdout, "waiting until no keeldns runs on this node")
+	if !awaitVacancy(ctx, handover.AnyClaimed) {
+		return errors.New("stopped before the node was cleaned")
+	}
+	if err := nodeagent.Cleanup(); err != nil {
+		return err
+	}
+	fmt.Fprintln(stdout, "this node is clean")
+
+	socket, err := admin.Listen(*dir)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: verdict(func(context.Context) error { return nil }), ReadHeaderTimeout: probeTime}
+	context.AfterFunc(ctx, func() { server.Close() })
+	if err := server.Serve(socket); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// awaitVacancy reports whether occupied stayed false for vacantFor before ctx ended.
+func awaitVacancy(ctx context.Context, occupied func() bool) bool {
+	for since := time.Now(); time.Since(since) < vacantFor; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(vacantFor / 20):
+		}
+		if occupied() {
+			since = time.Now()
+		}
+	}
+	return true
+}
+
+// awaitRemoval waits for the pods that run "remove", and reports on every node.
+func awaitRemoval(args []string, stdout, _ io.Writer) error {
+	flags := flag.NewFlagSet("keeldns", flag.ContinueOnError)
+	namespace, selector := flags.String("namespace", "", ""), flags.String("selector", "", "")
+	timeout, kubeconfig := flags.Duration("timeout", 4*time.Minute, ""), flags.String("kubeconfig", "", "")
+	if err := parseFlags(flags, args); err != nil {
+		return err
+	}
+	if *namespace == "" || *selector == "" || *timeout <= 0 {
+		return usageError{errors.New("await-removal needs -namespace, -selector and a -timeout above 0")}
+	}
+	cluster, err := nodeagent.NewCluster(nodeagent.ClusterConfig{Kubeconfig: *kubeconfig})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), *timeout)
+	defer cancel()
+	return reportRemoval(ctx, stdout, func() (nodeagent.Census, error) { return cluster.Census(ctx, *namespace, *selector) })
+}
+
+// reportRemoval waits for every node that is Ready, and for no other. It fails if ctx
+// ends first.
+func reportRemoval(ctx context.Context, stdout io.Writer, count func() (nodeagent.Census, error)) error {
+	var last *nodeagent.Census
+	var fault error
+	for ctx.Err() == nil {
+		began := time.Now()
+		if census, err := count(); err == nil {
+			if last = &census; len(census.Pending) == 0 {
+				break
+			}
+		} else if fault == nil || ctx.Err() == nil {
+			fault = err
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(max(censusEvery, 3*time.Since(began))): // a large cluster is asked less often
+		}
+	}
+	if last == nil {
+		return fmt.Errorf("cannot tell which nodes are clean: %w", fault)
+	}
+	for _, node := range last.Unreachable {
+		fmt.Fprintf(stdout, "%s: unreachable, not cleaned; reboot it, or repeat the removal when it is back\n", node)
+	}
+	for _, node := range last.Pending {
+		fmt.Fprintf(stdout, "%s: not cleaned in time; keeldns still runs there, or the removal pod does not\n", node)
+	}
+	fmt.Fprintf(stdout, "%d of %d nodes are clean\n", len(last.Done), len(last.Done)+len(last.Pending)+len(last.Unreachable))
+	if len(last.Pending) > 0 {
+		return errors.New("gave up on nodes that are Ready")
+	}
+	return nil
+}
