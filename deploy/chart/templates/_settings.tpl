@@ -1,0 +1,79 @@
+{{/*
+The values, with each mode's defaults filled in, as YAML. The other templates read
+the mode through this.
+*/}}
+{{- define "keeldns.settings" -}}
+{{- include "keeldns.refuse" . -}}
+{{- $v := .Values -}}
+{{- $openshift := eq $v.mode "openshift" -}}
+{{- $dnsNamespace := $v.clusterDNS.namespace | default (ternary "openshift-dns" "kube-system" $openshift) -}}
+{{- $service := $v.clusterDNS.service | default (ternary "dns-default" "kube-dns" $openshift) -}}
+{{- $ips := $v.clusterDNS.ips | default list -}}
+{{- if and $openshift (not $ips) -}}
+  {{- $ips = dig "spec" "clusterIPs" list (lookup "v1" "Service" $dnsNamespace $service) -}}
+{{- end -}}
+{{- $localIPs := list (ternary "169.254.200.10" "169.254.20.10" $openshift) -}}
+{{- if kindIs "slice" $v.localIPs }}{{ $localIPs = $v.localIPs }}{{ end -}}
+
+{{- /* The kubelet gives a pod the ClusterIP of each Service in the pod's own namespace. */ -}}
+namespace: {{ ternary "keeldns" $dnsNamespace $openshift | quote }}
+{{- if or $ips $openshift }}
+argIPs: {{ toJson $ips }}
+corefileIPs: {{ toJson $ips }}
+{{- else }}
+{{- $variable := printf "%s_SERVICE_HOST" ($service | upper | replace "-" "_") }}
+argIPs: ["$({{ $variable }})"]
+corefileIPs: [{{ printf "{$%s}" $variable | quote }}]
+{{- end }}
+dnsNamespace: {{ quote $dnsNamespace }}
+service: {{ quote $service }}
+localIPs: {{ toJson $localIPs }}
+openshift: {{ $openshift }}
+image: {{ printf "%s:%s" $v.image.repository $v.image.tag | quote }}
+{{- /* One that is not on the host's network is a plain pod, with a port of its own. */}}
+daemons:
+{{- if eq $v.mode "cilium" }}
+- {name: keeldns, host: false, port: 53}
+{{- else }}
+- {name: keeldns, host: true, port: 53}
+{{- end }}
+{{- if $openshift }}
+- {name: keeldns-pods, host: false, port: 5353}
+{{- end }}
+{{- end }}
+
+{{/* Fails on values that would be ignored, or unsafe, which the schema cannot say clearly. */}}
+{{- define "keeldns.refuse" -}}
+{{- $v := .Values -}}
+{{- if and $v.startupTaint (ne $v.mode "link-local") -}}
+  {{- fail "startupTaint is for mode link-local: in the other modes a pod that starts before keeldns resolves" -}}
+{{- end -}}
+{{- if and $v.startupTaint (semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+  {{- fail "startupTaint needs Kubernetes 1.30, for the policy that confines it" -}}
+{{- end -}}
+{{- if and (eq $v.mode "cilium") (or $v.localIPs $v.interceptHost $v.followResolvConf) -}}
+  {{- fail "localIPs, interceptHost and followResolvConf have no effect in mode cilium, which runs a plain pod" -}}
+{{- end -}}
+{{- if and (eq $v.mode "link-local") (kindIs "slice" $v.localIPs) (not $v.localIPs) -}}
+  {{- fail "mode link-local needs an address in localIPs" -}}
+{{- end -}}
+{{- if and $v.followResolvConf (ne $v.externalNames "node") -}}
+  {{- fail "followResolvConf has no effect without externalNames=node" -}}
+{{- end -}}
+{{- if regexMatch "(?m)^\\s*\"?(bind|forward|prometheus)\\b" ($v.directives | default "") -}}
+  {{- fail "directives may not hold bind, forward or prometheus: use localIPs, zones and metricsPort" -}}
+{{- end -}}
+{{- if hasKey ($v.podLabels | default dict) "app.kubernetes.io/name" -}}
+  {{- fail "podLabels may not set app.kubernetes.io/name, which selects the pods" -}}
+{{- end -}}
+{{- end }}
+
+{{/* An object's metadata, from a list of its name and, if it has one, its namespace. */}}
+{{- define "keeldns.metadata" -}}
+metadata:
+  name: {{ first . }}
+  {{- range rest . }}
+  namespace: {{ . }}
+  {{- end }}
+  labels: {app.kubernetes.io/part-of: keeldns}
+{{- end }}

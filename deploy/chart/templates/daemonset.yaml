@@ -1,0 +1,90 @@
+{{- $s := include "keeldns.settings" . | fromYaml }}
+{{- $v := .Values }}
+{{- range $daemon := $s.daemons }}
+{{- $context := dict "root" $ "settings" $s "daemon" $daemon }}
+{{- $mounts := include "keeldns.hostMounts" $context | fromYaml }}
+{{- $capabilities := concat (ternary (list "NET_ADMIN") list $daemon.host) (ternary (list "NET_BIND_SERVICE") list (eq (int $daemon.port) 53)) }}
+{{- /* keeldns must outlive the other pods of a node that is being scaled down. */}}
+{{- $annotations := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false"
+                         "prometheus.io/scrape" "true" "prometheus.io/port" (toString (int $v.metricsPort)) }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "keeldns.metadata" (list $daemon.name $s.namespace) }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: {{ $daemon.name }}}
+  minReadySeconds: {{ int $v.rollout.minReadySeconds }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A node's old pod serves until the new one is ready, which it never is if it would
+      # answer worse. A dead node does not stall a surge.
+      {{- /* A bypass is for emergencies, and its pods take no queries. */}}
+      maxSurge: {{ ternary "100%" $v.rollout.maxSurge (and $daemon.host ($v.bypass | default false)) }}
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        {{- merge (dict "app.kubernetes.io/name" $daemon.name) ($v.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- include "keeldns.annotations" (dict "root" $ "settings" $s "ours" $annotations) | nindent 6 }}
+    spec:
+      serviceAccountName: keeldns
+      priorityClassName: system-node-critical
+      hostNetwork: {{ $daemon.host }}
+      dnsPolicy: Default # the node's nameservers, never cluster DNS, which may be keeldns itself
+      enableServiceLinks: true # the kubelet's variables give the ClusterIP of cluster DNS
+      {{- include "keeldns.pullSecrets" $ | nindent 6 }}
+      nodeSelector:
+        {{- merge (dict "kubernetes.io/os" "linux") ($v.nodeSelector | default dict) | toYaml | nindent 8 }}
+      tolerations:
+      - operator: Exists
+      containers:
+      - name: keeldns
+        {{- include "keeldns.container" (dict "root" $ "settings" $s "capabilities" $capabilities) | nindent 8 }}
+        args:
+        {{- include "keeldns.args" $context | nindent 8 }}
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        {{- if not $capabilities }}
+        - {name: TMPDIR, value: /run/keeldns} # holds the run directory of a user other than root
+        {{- end }}
+        {{- if $daemon.host }}
+        # No ports are declared: on the host's network each would become a hostPort, and
+        # the new pod of a rollout could not be scheduled beside the old one.
+        {{- else }}
+        ports:
+        - {name: dns, containerPort: {{ $daemon.port }}, protocol: UDP}
+        - {name: dns-tcp, containerPort: {{ $daemon.port }}, protocol: TCP}
+        - {name: metrics, containerPort: {{ int $v.metricsPort }}, protocol: TCP}
+        {{- end }}
+        resources:
+          {{- $v.resources | default dict | toYaml | nindent 10 }}
+        # Two pods on the host's network share their ports, so the old one could pass the
+        # new one's HTTP probe. These use a socket in the pod's own /run/keeldns.
+        livenessProbe:
+          exec: {command: [keeldns, ready, -live]}
+          periodSeconds: 10
+          timeoutSeconds: 10
+        readinessProbe:
+          exec: {command: [keeldns, ready]}
+          periodSeconds: 5
+          timeoutSeconds: 10
+        volumeMounts:
+        - {name: config, mountPath: /etc/keeldns, readOnly: true}
+        - {name: run, mountPath: /run/keeldns}
+        {{- range $name, $path := $mounts }}
+        - {name: {{ $name }}, mountPath: /host{{ $path }}, readOnly: true}
+        {{- end }}
+      volumes:
+      - name: config
+        configMap: {name: {{ include "keeldns.configName" $context }}}
+      - name: run
+        emptyDir: {medium: Memory, sizeLimit: 1Mi}
+      {{- range $name, $path := $mounts }}
+      - name: {{ $name }}
+        hostPath: {path: {{ $path }}, type: DirectoryOrCreate}
+      {{- end }}
+{{- end }}

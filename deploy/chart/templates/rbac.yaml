@@ -1,0 +1,37 @@
+{{- $s := include "keeldns.settings" . | fromYaml -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "keeldns.metadata" (list "keeldns" $s.namespace) }}
+---
+# The backends of cluster DNS.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "keeldns.metadata" (list "keeldns" $s.dnsNamespace) }}
+rules:
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "keeldns.metadata" (list "keeldns" $s.dnsNamespace) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: keeldns}
+subjects:
+- {kind: ServiceAccount, name: keeldns, namespace: {{ $s.namespace }}}
+---
+# The backends' Nodes, for cordons, taints and other warnings. Each is watched by name, but
+# the names change, so the rule cannot list them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "keeldns.metadata" (list "keeldns") }}
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "keeldns.metadata" (list "keeldns") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keeldns}
+subjects:
+- {kind: ServiceAccount, name: keeldns, namespace: {{ $s.namespace }}}

@@ -1,0 +1,60 @@
+# docs/install.md explains each value, and docs/platforms.md each mode.
+
+# cluster-ip, link-local, cilium or openshift.
+mode: cluster-ip
+
+image:
+  repository: localhost/keeldns
+  tag: dev
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The Service of cluster DNS.
+clusterDNS:
+  # Default: kube-system and kube-dns, or in openshift mode openshift-dns and dns-default.
+  namespace: ""
+  service: ""
+  domain: cluster.local
+  # Its ClusterIPs. Default: the primary one, which is found by itself.
+  ips: []
+
+# Addresses that keeldns adds to each node.
+# Default: [169.254.20.10], or in openshift mode [169.254.200.10].
+localIPs: null
+
+# Who is asked for names outside the cluster's domain: cluster-dns, or node for the
+# nameservers in the node's resolv.conf.
+externalNames: cluster-dns
+# With externalNames=node, follow that file as it changes. Mounts the node's /etc, read-only.
+followResolvConf: false
+# Zones with upstreams of their own, such as {corp.example: [192.0.2.1]}.
+zones: {}
+# Corefile directives for every zone. The chart adds bind, forward and prometheus.
+directives: |
+  errors
+  loop
+  cache {
+      denial 10000 5
+  }
+# Race the node's own lookups too. Mounts its /etc, read-only. Always on in openshift mode.
+interceptHost: false
+extraArgs: []
+
+# Leave every query to cluster DNS.
+bypass: false
+# Run only on nodes with these labels, for a canary.
+nodeSelector: {}
+# In link-local mode, the key of a taint to remove from each node once keeldns is ready there.
+startupTaint: ""
+
+rollout:
+  maxSurge: 10%
+  minReadySeconds: 10
+
+metricsPort: 9253
+podAnnotations: {}
+podLabels: {}
+resources:
+  requests: {cpu: 25m, memory: 64Mi}
+  # The probes' processes count too. A CPU limit would delay every lookup.
+  limits: {memory: 128Mi}

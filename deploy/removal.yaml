@@ -1,0 +1,127 @@
+# Rendered from the Helm chart by deploy/render.sh. Do not edit: see docs/install.md.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: keeldns-removal
+  namespace: kube-system
+  labels: {app.kubernetes.io/part-of: keeldns}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: keeldns-removal
+  labels: {app.kubernetes.io/part-of: keeldns}
+rules:
+- {apiGroups: [""], resources: [nodes], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: keeldns-removal
+  labels: {app.kubernetes.io/part-of: keeldns}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keeldns-removal}
+subjects:
+- {kind: ServiceAccount, name: keeldns-removal, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: keeldns-removal
+  namespace: kube-system
+  labels: {app.kubernetes.io/part-of: keeldns}
+rules:
+- {apiGroups: [""], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: keeldns-removal
+  namespace: kube-system
+  labels: {app.kubernetes.io/part-of: keeldns}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: keeldns-removal}
+subjects:
+- {kind: ServiceAccount, name: keeldns-removal, namespace: kube-system}
+---
+# Cleans every node, those that keeldns has left among them.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: keeldns-removal
+  namespace: kube-system
+  labels: {app.kubernetes.io/part-of: keeldns}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: keeldns-removal}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: keeldns-removal}
+    spec:
+      serviceAccountName: keeldns-removal
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      dnsPolicy: Default
+      imagePullSecrets: []
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+      - operator: Exists
+      containers:
+      - name: remove
+        image: localhost/keeldns:dev
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          runAsUser: 0 # Kubernetes gives added capabilities to no other user
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          seccompProfile: {type: RuntimeDefault}
+          capabilities:
+            drop: [ALL]
+            add: [NET_ADMIN]
+        args: [remove]
+        readinessProbe:
+          exec: {command: [keeldns, ready]}
+          periodSeconds: 2
+          timeoutSeconds: 10
+        volumeMounts:
+        - {name: run, mountPath: /run/keeldns}
+      volumes:
+      - name: run
+        emptyDir: {medium: Memory, sizeLimit: 1Mi}
+---
+# Waits for those pods, and reports.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: keeldns-removal
+  namespace: kube-system
+  labels: {app.kubernetes.io/part-of: keeldns}
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: keeldns-removal-report}
+    spec:
+      serviceAccountName: keeldns-removal
+      restartPolicy: Never
+      dnsPolicy: Default
+      imagePullSecrets: []
+      nodeSelector: {kubernetes.io/os: linux}
+      # Not every taint: it must stay off the nodes that are unreachable.
+      tolerations:
+      - {key: CriticalAddonsOnly, operator: Exists}
+      - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+      - {key: node-role.kubernetes.io/master, operator: Exists}
+      containers:
+      - name: report
+        image: localhost/keeldns:dev
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          runAsUser: 65532
+          runAsNonRoot: true
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          seccompProfile: {type: RuntimeDefault}
+          capabilities:
+            drop: [ALL]
+        args: [await-removal, -namespace=kube-system, -selector=app.kubernetes.io/name=keeldns-removal]

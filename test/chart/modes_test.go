@@ -1,0 +1,133 @@
+//go:build e2e && linux
+
+package chart
+
+import (
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+// wildcard is every address, on which only a plain pod may listen.
+const wildcard = "0.0.0.0"
+
+// listeners holds what each daemon of each file of values binds.
+var listeners = map[string]map[string]string{
+	"testdata/default.yaml":                 {"keeldns": "169.254.20.10 10.96.0.10"},
+	"testdata/everything.yaml":              {"keeldns": "169.254.25.10 fd00::10 10.43.0.10"},
+	"testdata/link-local.yaml":              {"keeldns": "169.254.20.10"},
+	"testdata/cilium.yaml":                  {"keeldns": wildcard},
+	"testdata/openshift.yaml":               {"keeldns": "169.254.200.10", "keeldns-pods": wildcard},
+	"testdata/openshift-on-premises.yaml":   {"keeldns": "127.0.0.1", "keeldns-pods": wildcard},
+	deployDir + "/examples/dual-stack.yaml": {"keeldns": "169.254.20.10 fd00:169:254:20::10 10.96.0.10 fd00:10:96::a"},
+}
+
+// podEnvironment is what a kubelet would set.
+var podEnvironment = map[string]string{"NODE_NAME": "node1", "KUBE_DNS_SERVICE_HOST": "10.96.0.10", "RKE2_COREDNS_SERVICE_HOST": "10.43.0.10"}
+
+func TestEveryModePassesCheck(t *testing.T) {
+	root := t.TempDir()
+	binary := root + "/keeldns"
+	if out, err := exec.Command("go", "build", "-o", binary, "../../cmd/keeldns").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	lab.Must(t, os.Mkdir(root+"/etc", 0o700))
+	lab.Must(t, os.WriteFile(root+"/etc/resolv.conf", []byte("nameserver 192.0.2.53\n"), 0o600))
+
+	for values, daemons := range listeners {
+		t.Run(filepath.Base(values), func(t *testing.T) {
+			r := render(t, "-f", values)
+			for name, want := range daemons {
+				pod := r.find(t, "DaemonSet", name).Spec.Template.Spec
+				corefile, _ := r.corefile(t, name)
+				lab.Must(t, os.WriteFile(root+"/Corefile", []byte(corefile), 0o600))
+
+				args := slices.Concat([]string{"check"}, pod.Containers[0].Args, []string{"-conf", root + "/Corefile", "-host-root", root})
+				check := exec.Command(binary, args...)
+				for variable, value := range podEnvironment {
+					check.Env = append(check.Env, variable+"="+value)
+					for i, arg := range check.Args {
+						check.Args[i] = strings.ReplaceAll(arg, "$("+variable+")", value)
+					}
+				}
+				out, err := check.CombinedOutput()
+				if err != nil || strings.Contains(string(out), "note:") {
+					t.Fatalf("%v: %v\n%s", check, err, out)
+				}
+
+				if pod.HostNetwork != (want != wildcard) {
+					t.Errorf("%s has hostNetwork %v", name, pod.HostNetwork)
+				}
+				binds := regexp.MustCompile(`(?m)^ +bind (.*)`).FindAllStringSubmatch(string(out), -1)
+				if len(binds) != strings.Count(corefile, "forward") {
+					t.Errorf("%s does not have a bind for each block:\n%s", name, out)
+				}
+				for _, bind := range binds {
+					if !slices.Equal(slices.Sorted(strings.FieldsSeq(bind[1])), slices.Sorted(strings.FieldsSeq(want))) {
+						t.Errorf("%s binds %s, want %s", name, bind[1], want)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestOnlyTheStartupTaintWritesToTheAPI(t *testing.T) {
+	for values := range listeners {
+		for _, o := range render(t, "-f", values) {
+			for _, rule := range o.Rules {
+				writes := slices.DeleteFunc(rule.Verbs, func(verb string) bool { return verb == "get" || verb == "list" || verb == "watch" })
+				if (len(writes) > 0) != (o.Metadata.Name == "keeldns-startup-taint") {
+					t.Errorf("%s: %s %s allows %q", values, o.Kind, o.Metadata.Name, writes)
+				}
+			}
+			if o.Metadata.Name == "keeldns-startup-taint" && values != "testdata/link-local.yaml" {
+				t.Errorf("%s has %s %s", values, o.Kind, o.Metadata.Name)
+			}
+		}
+	}
+}
+
+func TestAnnotationsAndLabelsMergeWithOurs(t *testing.T) {
+	const partition = "target.workload.openshift.io/management"
+	r := render(t, "--set", "mode=openshift,podAnnotations.owner=dns,podLabels.team=dns", "--set", `podAnnotations.target\.workload\.openshift\.io/management=lost`)
+	for _, o := range r {
+		if pod := o.Spec.Template; len(pod.Spec.Containers) > 0 &&
+			(pod.Annotations["owner"] != "dns" || !strings.Contains(pod.Annotations[partition], "PreferredDuringScheduling")) {
+			t.Errorf("%s %s has %v", o.Kind, o.Metadata.Name, pod.Annotations)
+		}
+	}
+	pod := r.find(t, "DaemonSet", "keeldns").Spec.Template
+	if pod.Annotations["cluster-autoscaler.kubernetes.io/enable-ds-eviction"] != "false" ||
+		!maps.Equal(pod.Labels, map[string]string{"app.kubernetes.io/name": "keeldns", "team": "dns"}) {
+		t.Errorf("got %v and %v", pod.Annotations, pod.Labels)
+	}
+	if got := r.find(t, "Namespace", "keeldns").Metadata.Annotations; got["workload.openshift.io/allowed"] != "management" {
+		t.Errorf("the namespace has %v", got)
+	}
+}
+
+func TestConfigIsNamedByItsContent(t *testing.T) {
+	text, name := render(t).corefile(t, "keeldns")
+	for _, change := range []string{"image.tag=next", "bypass=true", "externalNames=node", "metricsPort=9353", "directives=log"} {
+		if newText, newName := render(t, "--set", change).corefile(t, "keeldns"); (newText == text) != (newName == name) {
+			t.Errorf("with %s, %s became %s:\n%s", change, name, newName, newText)
+		}
+	}
+}
+
+func TestCiliumsBypassDropsTheRedirect(t *testing.T) {
+	for bypass, want := range map[string]bool{"false": true, "true": false} {
+		r := render(t, "--set", "mode=cilium,bypass="+bypass)
+		if got := slices.ContainsFunc(r, func(o object) bool { return o.Kind == "CiliumLocalRedirectPolicy" }); got != want {
+			t.Errorf("with bypass=%s, having a policy is %v", bypass, got)
+		}
+	}
+}

@@ -1,0 +1,2 @@
+mode: link-local
+startupTaint: example.test/dns

@@ -1,0 +1,72 @@
+//go:build e2e && linux
+
+package chart
+
+import (
+	"encoding/json"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+func TestWrongValuesAreErrors(t *testing.T) {
+	for values, want := range map[string]string{
+		"bypas=true":                          "bypas",
+		"image.tags=next":                     "tags",
+		"clusterDNS.servcie=coredns":          "servcie",
+		"rollout.maxsurge=1":                  "maxsurge",
+		"resources.request.cpu=1":             "request",
+		"resources.limits.memroy=1Gi":         "memroy",
+		"resources.limits.memory=1GB":         "1GB",
+		"mode=linklocal":                      "/mode",
+		"bypass=off":                          "/bypass",
+		"rollout.maxSurge=0":                  "/rollout/maxSurge",
+		"localIPs={169.254.20}":               "/localIPs/0",
+		"localIPs={0.0.0.0}":                  "/localIPs/0",
+		"clusterDNS.ips={::}":                 "/clusterDNS/ips/0",
+		"zones.corp=192.0.2.1":                "/zones/corp",
+		"nodeSelector.canary=true":            "/nodeSelector/canary",
+		"mode=link-local,startupTaint=a:b":    "/startupTaint",
+		"startupTaint=dns":                    "is for mode link-local",
+		"mode=cilium,interceptHost=true":      "no effect in mode cilium",
+		"followResolvConf=true":               "no effect without externalNames=node",
+		"directives=bind eth0":                "may not hold bind",
+		`podLabels.app\.kubernetes\.io/name=`: "selects the pods",
+	} {
+		if _, err := helmTemplate("--set", values); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("--set %s: got %v, want an error with %q", values, err, want)
+		}
+	}
+}
+
+type schema struct {
+	Properties           map[string]schema
+	AdditionalProperties json.RawMessage
+}
+
+func TestEveryValueIsStrictAndInTheManual(t *testing.T) {
+	text, err := os.ReadFile(deployDir + "/chart/values.schema.json")
+	lab.Must(t, err)
+	manual, err := os.ReadFile("../../docs/install.md")
+	lab.Must(t, err)
+	var root schema
+	lab.Must(t, json.Unmarshal(text, &root))
+	delete(root.Properties, "global") // it is Helm's
+
+	var walk func(path string, s schema)
+	walk = func(path string, s schema) {
+		if len(s.Properties) == 0 && !regexp.MustCompile("(?m)^\\|[^|]*`"+path+"`").Match(manual) {
+			t.Errorf("the manual's table lacks %s", path)
+		}
+		if len(s.Properties) > 0 && string(s.AdditionalProperties) != "false" {
+			t.Errorf("%q accepts any key", path)
+		}
+		for name, child := range s.Properties {
+			walk(strings.TrimPrefix(path+"."+name, "."), child)
+		}
+	}
+	walk("", root)
+}
