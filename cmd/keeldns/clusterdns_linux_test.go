@@ -23,15 +23,9 @@ func TestFirstInstanceWaitsUntilItAnswersAsWellAsClusterDNS(t *testing.T) {
 	r.want(clusterName, "192.0.2.1")
 }
 
-// As on a new node, where neither cluster DNS nor the API server can be reached yet.
-func TestFirstInstanceWaitsForAnUpstream(t *testing.T) {
+func TestSilentClusterDNSHoldsNobodyBack(t *testing.T) {
 	r := prepare(t)
-	kubeconfig := writeFile(t, r.dir, "kubeconfig", fmt.Sprintf(
-		"{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: 'http://%v'}}]}", freeAddr(t)))
-	r.launch(options{clusterDNS: freeAddr(t), handoverNames: []string{clusterName}, kubeconfig: kubeconfig}, "forward . service://ns/dns")
-	r.awaitProbe("1 keeldns: leaving cluster DNS to serve: no upstream is known for service://ns/dns")
-
-	r.configure(fmt.Sprint("forward . service://ns/dns ", upstream(t, dnstest.Address("192.0.2.1")).Addr))
-	r.awaitProbe("0 OK")
+	r.start(options{clusterDNS: freeAddr(t), handoverNames: []string{clusterName}},
+		fmt.Sprint("forward . ", upstream(t, dnstest.Address("192.0.2.1")).Addr))
 	r.want(clusterName, "192.0.2.1")
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -57,21 +56,13 @@ func (d *daemon) awaitHandover(ctx context.Context) error {
 	})
 }
 
-// awaitClusterDNS does the same for a node whose pods resolve without keeldns. While
-// cluster DNS is silent there is nothing to compare with, as on a node that kube-proxy
-// has yet to set up, so a Service with no known upstream holds us back as well.
+// awaitClusterDNS does the same for a node whose pods resolve without keeldns.
 func (d *daemon) awaitClusterDNS(ctx context.Context) error {
 	if !d.clusterDNS.IsValid() {
 		return ctx.Err()
 	}
 	return d.standBy(ctx, "cluster DNS", func() error {
-		config := d.config.Load()
-		for name, source := range config.Sources {
-			if source.Service != nil && len(d.resolver.Upstreams(name)) == 0 {
-				return fmt.Errorf("no upstream is known for %s", name)
-			}
-		}
-		successor := d.successor(config.Resolver)
+		successor := d.successor(d.config.Load().Resolver)
 		if d.node != nil {
 			successor.Client.Mark = d.upstreamMark // past any keeldns on that address
 		}
