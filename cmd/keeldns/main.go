@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/suggest"
 	"github.com/keeldns/keeldns/nodeagent"
 )
@@ -53,7 +54,7 @@ var commands = map[string]command{
 	"check":         check,
 	"ready":         probe,
 	"bypass":        bypass,
-	"cleanup":       withoutArguments(func(io.Writer) error { return nodeagent.Cleanup() }),
+	"cleanup":       withoutArguments(cleanup),
 	"remove":        remove,
 	"await-removal": awaitRemoval,
 	"version":       withoutArguments(printVersion),
@@ -106,6 +107,11 @@ func withoutArguments(f func(stdout io.Writer) error) command {
 		}
 		return f(stdout)
 	}
+}
+
+func cleanup(io.Writer) error {
+	admin.Tidy(admin.DefaultDir())
+	return nodeagent.Cleanup()
 }
 
 func printVersion(stdout io.Writer) error {
