@@ -11,7 +11,7 @@ TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $
 # The packages with a test file that exists only under the e2e tag.
 E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
 
-.PHONY: help build run test lint fuzz image e2e failover drain failopen overload soak
+.PHONY: help build run test lint fuzz image manifests e2e failover drain failopen overload soak
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
@@ -40,6 +40,9 @@ fuzz: ## Run each fuzz target for FUZZTIME
 
 image: ## Build dist/keeldns.oci.tar, an image for linux/amd64 and linux/arm64
 	go run ./internal/cmd/image -name '$(IMAGE)' -version '$(VERSION)' -o dist/keeldns.oci.tar ./cmd/keeldns
+
+manifests: ## Render the plain manifests in deploy from the Helm chart
+	deploy/render.sh deploy
 
 e2e: image ## Run the tests that need root, those on a real cluster among them
 	go test -tags e2e -p 1 -count=1 -timeout 25m -v $(E2EFLAGS) $(E2E_PACKAGES)

@@ -1,18 +1,61 @@
-# keeldns on every node, answering on 169.254.20.10. See docs/install.md.
+# Rendered from the Helm chart by deploy/render.sh. Do not edit: see docs/install.md.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: keeldns
   namespace: kube-system
-  labels: {app.kubernetes.io/name: keeldns}
+  labels: {app.kubernetes.io/part-of: keeldns}
 ---
-# The backends of cluster DNS. This Role and its binding belong in that Service's namespace.
+# Named by its content, so that a change reaches the nodes only by a rollout.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: keeldns-275d607769
+  namespace: kube-system
+  labels: {app.kubernetes.io/part-of: keeldns}
+immutable: true
+data:
+  Corefile: |
+    .:53 {
+        bind 169.254.20.10 {$KUBE_DNS_SERVICE_HOST}
+        forward . service://kube-system/kube-dns
+        errors
+        loop
+        cache {
+            denial 10000 5
+        }
+        prometheus :9253
+    }
+---
+# The backends' Nodes, for cordons, taints and other warnings. Each is watched by name, but
+# the names change, so the rule cannot list them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: keeldns
+  labels: {app.kubernetes.io/part-of: keeldns}
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: keeldns
+  labels: {app.kubernetes.io/part-of: keeldns}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keeldns}
+subjects:
+- {kind: ServiceAccount, name: keeldns, namespace: kube-system}
+---
+# The backends of cluster DNS.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: keeldns
   namespace: kube-system
-  labels: {app.kubernetes.io/name: keeldns}
+  labels: {app.kubernetes.io/part-of: keeldns}
 rules:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
@@ -23,64 +66,17 @@ kind: RoleBinding
 metadata:
   name: keeldns
   namespace: kube-system
-  labels: {app.kubernetes.io/name: keeldns}
+  labels: {app.kubernetes.io/part-of: keeldns}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: keeldns}
 subjects:
 - {kind: ServiceAccount, name: keeldns, namespace: kube-system}
----
-# The backends' Nodes, for cordons, taints and other warnings. Each is watched by name, but
-# the names change, so the rule cannot list them.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: keeldns
-  labels: {app.kubernetes.io/name: keeldns}
-rules:
-- apiGroups: [""]
-  resources: [nodes]
-  verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: keeldns
-  labels: {app.kubernetes.io/name: keeldns}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keeldns}
-subjects:
-- {kind: ServiceAccount, name: keeldns, namespace: kube-system}
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: keeldns
-  namespace: kube-system
-  labels: {app.kubernetes.io/name: keeldns}
-data:
-  Corefile: |
-    # Every name goes to cluster DNS, so its stub domains and rewrites still apply.
-    .:53 {
-        bind 169.254.20.10
-        errors
-        cache {
-            success 9984 30
-            denial 9984 5
-            serve_stale 1h verify
-        }
-        # The kubelet sets the variable to the ClusterIP of kube-dns. That is the
-        # fallback for a keeldns that starts while the API server is down.
-        forward . service://kube-system/kube-dns {$KUBE_DNS_SERVICE_HOST}
-        loadbalance
-        loop
-        reload
-        prometheus :9253
-    }
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: keeldns
   namespace: kube-system
-  labels: {app.kubernetes.io/name: keeldns}
+  labels: {app.kubernetes.io/part-of: keeldns}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: keeldns}
@@ -94,37 +90,27 @@ spec:
       maxUnavailable: 0
   template:
     metadata:
-      labels: {app.kubernetes.io/name: keeldns}
+      labels:
+        app.kubernetes.io/name: keeldns
       annotations:
-        # keeldns must outlive the other pods of a node that is being scaled down.
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
-        prometheus.io/scrape: "true"
         prometheus.io/port: "9253"
+        prometheus.io/scrape: "true"
     spec:
       serviceAccountName: keeldns
       priorityClassName: system-node-critical
       hostNetwork: true
       dnsPolicy: Default # the node's nameservers, never cluster DNS, which may be keeldns itself
-      nodeSelector: {kubernetes.io/os: linux}
+      enableServiceLinks: true # the kubelet's variables give the ClusterIP of cluster DNS
+      imagePullSecrets: []
+      nodeSelector:
+        kubernetes.io/os: linux
       tolerations:
       - operator: Exists
       containers:
-      # No ports are declared: on the host's network each would become a hostPort, and
-      # the new pod of a rollout could not be scheduled beside the old one.
       - name: keeldns
         image: localhost/keeldns:dev
         imagePullPolicy: IfNotPresent
-        args: [-conf, /etc/keeldns/Corefile, -localip, 169.254.20.10]
-        env:
-        - name: NODE_NAME
-          valueFrom:
-            fieldRef: {fieldPath: spec.nodeName}
-        resources:
-          # On a saturated node, the CPU request is the daemon's share.
-          requests: {cpu: 100m, memory: 64Mi}
-          # The daemon stays under 64 MiB, and the probes' processes count too.
-          # No CPU limit: throttling would delay every lookup.
-          limits: {memory: 128Mi}
         securityContext:
           runAsUser: 0 # Kubernetes gives added capabilities to no other user
           allowPrivilegeEscalation: false
@@ -132,11 +118,25 @@ spec:
           seccompProfile: {type: RuntimeDefault}
           capabilities:
             drop: [ALL]
-            add:
-            - NET_ADMIN # the address, the nftables rules and socket marks
-            - NET_BIND_SERVICE # port 53
-        # Two pods on a node share their ports, so the old one could pass the new one's HTTP
-        # probe. These use a socket in the pod's own /run/keeldns.
+            add: [NET_ADMIN, NET_BIND_SERVICE]
+        args:
+        - -conf=/etc/keeldns/Corefile
+        - "-localip=169.254.20.10,$(KUBE_DNS_SERVICE_HOST)"
+        - "-cluster-dns=$(KUBE_DNS_SERVICE_HOST)"
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef: {fieldPath: spec.nodeName}
+        # No ports are declared: on the host's network each would become a hostPort, and
+        # the new pod of a rollout could not be scheduled beside the old one.
+        resources:
+          limits:
+            memory: 128Mi
+          requests:
+            cpu: 100m
+            memory: 64Mi
+        # Two pods on the host's network share their ports, so the old one could pass the
+        # new one's HTTP probe. These use a socket in the pod's own /run/keeldns.
         livenessProbe:
           exec: {command: [keeldns, ready, -live]}
           periodSeconds: 10
@@ -149,7 +149,7 @@ spec:
         - {name: config, mountPath: /etc/keeldns, readOnly: true}
         - {name: run, mountPath: /run/keeldns}
       volumes:
+      - name: config
+        configMap: {name: keeldns-275d607769}
       - name: run
         emptyDir: {medium: Memory, sizeLimit: 1Mi}
-      - name: config
-        configMap: {name: keeldns}

@@ -55,6 +55,7 @@ metricsPort: 9253
 podAnnotations: {}
 podLabels: {}
 resources:
-  requests: {cpu: 25m, memory: 64Mi}
+  # On a saturated node, the CPU request is the daemon's share.
+  requests: {cpu: 100m, memory: 64Mi}
   # The probes' processes count too. A CPU limit would delay every lookup.
   limits: {memory: 128Mi}

@@ -64,6 +64,19 @@ func (b backend) mustBeReadyEndpoint(t testing.TB) {
 	t.Errorf("%s is no longer a ready endpoint", b.Name)
 }
 
+// waitUntilSoleEndpoint waits until kube-dns has no ready endpoint but b.
+func (b backend) waitUntilSoleEndpoint(t testing.TB) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		ready := kubeSystem(t, "get", "endpointslices", "-l", "kubernetes.io/service-name=kube-dns",
+			"-o", "jsonpath={.items[*].endpoints[?(@.conditions.ready==true)].addresses[0]}")
+		if ready != b.Addr.String() {
+			return fmt.Errorf("the ready endpoints are %q", ready)
+		}
+		return nil
+	})
+}
+
 // useDaemonSetBackends puts behind kube-dns a CoreDNS DaemonSet that listens on
 // port 5353, as OpenShift's does. No drain evicts its pods.
 func (s *scene) useDaemonSetBackends(t testing.TB) {

@@ -11,24 +11,6 @@ import (
 	"github.com/keeldns/keeldns/test/lab"
 )
 
-// takeOverCorefile is the manifest's, with the ClusterIP moved from forward to bind.
-const takeOverCorefile = `
-.:53 {
-    bind 169.254.20.10 10.96.0.10
-    errors
-    cache {
-        success 9984 30
-        denial 9984 5
-        serve_stale 1h verify
-    }
-    forward . service://kube-system/kube-dns
-    loadbalance
-    loop
-    reload
-    prometheus :9253
-}
-`
-
 // proxyNodes have one mode of kube-proxy each. Node2 also has a backend.
 var proxyNodes = []lab.Host{lab.Node1, lab.Node2}
 
@@ -45,17 +27,6 @@ func TestFailsOpen(t *testing.T) {
 	if slices.Sort(modes); !slices.Equal(modes, []string{"iptables", "nftables"}) {
 		t.Fatalf("kube-proxy's modes are %q", modes)
 	}
-
-	loads := startStreams(t, clusterIP)
-	waitForAnswers(t, fromClusterDNS, loads...)
-	createCorefile(t, takeOverCorefile)
-	reconfigure(t, "testdata/take-over.yaml")
-	waitForAnswers(t, fromKeeldns, loads...)
-	var takeOver lab.Lookups
-	for _, load := range loads {
-		takeOver = append(takeOver, load.Stop()...)
-	}
-	takeOver.MustAllSucceed(t)
 
 	t.Run("port 53", failOpenEvents)
 	t.Run("port 5353", func(t *testing.T) {

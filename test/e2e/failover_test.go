@@ -12,7 +12,10 @@ import (
 // The control: the faults of the other tests do hurt a pod that does without keeldns.
 func TestWithoutKeeldnsLookupsFail(t *testing.T) {
 	s := begin(t)
+	cluster.Shell(t, lab.Node1, binary+" bypass on")
+	t.Cleanup(func() { cluster.Shell(t, lab.Node1, binary+" bypass off") })
 	load := s.startLoad(t, clusterIP)
+	waitForAnswers(t, fromClusterDNS, load)
 	s.victim.waitUntilUsed(t, load)
 	load.Next(t, 100).MustAllSucceed(t)
 

@@ -158,7 +158,7 @@ func TestStaticPod(t *testing.T) {
 	}
 
 	// With the flag on both, either can go.
-	reconfigure(t, "../../deploy/patches/intercept-host.yaml")
+	reconfigure(t, "interceptHost=true")
 	lab.Eventually(t, intercepted)
 	host := lab.Traffic{
 		From: lab.Node1.Network(), Server: firstNameserver, PerSecond: 50, Kinds: []lab.Kind{{Protocol: "udp"}, {Protocol: "tcp"}},

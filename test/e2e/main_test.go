@@ -19,10 +19,7 @@ import (
 	"github.com/keeldns/keeldns/test/lab"
 )
 
-const (
-	imageFile    = "../../dist/keeldns.oci.tar"
-	manifestFile = "../../deploy/keeldns.yaml"
-)
+const imageFile = "../../dist/keeldns.oci.tar"
 
 var (
 	linkLocal = netip.MustParseAddrPort("169.254.20.10:53")
@@ -73,8 +70,8 @@ func install() error {
 	}
 	for _, args := range [][]string{
 		{"import", imageFile},
-		{"kubectl", "apply", "-f", manifestFile, "-f", "testdata/client.yaml"},
-		{"kubectl", "-n", "kube-system", "patch", "daemonset/keeldns", "-p", impatient},
+		{"kubectl", "apply", "-f", "testdata/client.yaml", "-f", "testdata/unmodified.yaml"},
+		{"helm", "install", "keeldns", chartDir, "--set", allAtOnce},
 		{"kubectl", "-n", "kube-system", "rollout", "status", "daemonset/keeldns", "--timeout", lab.Patience.String()},
 	} {
 		if _, err := cluster.Try("", args...); err != nil {

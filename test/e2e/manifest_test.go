@@ -18,25 +18,29 @@ import (
 	"github.com/keeldns/keeldns/test/lab"
 )
 
-func TestEveryNodeServesOnlyOnTheLinkLocalAddress(t *testing.T) {
+func TestEveryNodeServesButNotOnItsOwnAddress(t *testing.T) {
 	begin(t)
 	for _, node := range lab.Nodes() {
 		d := daemonOn(t, node)
 		waitForAnswers(t, fromKeeldns, startStream(t, node.Network(), linkLocal))
-		for _, protocol := range []string{"udp", "tcp"} {
-			name, _ := lab.UniqueName()
-			_, err := lab.ControlPlane.Network().Ask(protocol, netip.AddrPortFrom(node.Addr(), 53), name)
-			if !errors.Is(err, syscall.ECONNREFUSED) {
-				t.Errorf("asking %s at its own address over %s: got %v, want a refused connection", node, protocol, err)
-			}
-		}
-		d.waitForTier(t, clusterIP.String(), "fallback")
+		mustNotAnswerAtItsOwnAddress(t, node)
 		if degraded := d.metric(t, "keeldns_failopen_degraded"); degraded > 0 {
 			t.Errorf("keeldns on %s is degraded for %v reasons", node, degraded)
 		}
 		// Only node1's is ever ended on purpose and left in place.
 		if node != lab.Node1 && d.Restarts > 0 {
 			t.Errorf("keeldns on %s has restarted %d times", node, d.Restarts)
+		}
+	}
+}
+
+func mustNotAnswerAtItsOwnAddress(t *testing.T, node lab.Host) {
+	t.Helper()
+	for _, protocol := range []string{"udp", "tcp"} {
+		name, _ := lab.UniqueName()
+		_, err := lab.ControlPlane.Network().Ask(protocol, netip.AddrPortFrom(node.Addr(), 53), name)
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Errorf("asking %s at its own address over %s: got %v, want a refused connection", node, protocol, err)
 		}
 	}
 }
@@ -92,34 +96,4 @@ func TestProcessIsConfined(t *testing.T) {
 			t.Errorf("no line of its %s matches %s:\n%s", c.file, c.want, content)
 		}
 	}
-}
-
-// The steps of "Removing it" in docs/install.md.
-func TestRemoval(t *testing.T) {
-	begin(t)
-	t.Cleanup(func() { reinstall(t) })
-	for _, node := range lab.Nodes() {
-		if found := traces(t, node); len(found) != 2 {
-			t.Fatalf("before the removal, %s has only %q", node, found)
-		}
-	}
-	cluster.Kubectl(t, "delete", "-f", manifestFile, "--cascade=foreground", "--timeout", lab.Patience.String())
-	t.Cleanup(func() { cluster.Kubectl(t, "delete", "pods", "-l", "app.kubernetes.io/managed-by=kubectl-debug") })
-	for _, node := range lab.Nodes() {
-		cluster.Kubectl(t, "debug", "node/"+string(node), "--profile=netadmin", "--image=localhost/keeldns:dev", "--", "keeldns", "cleanup")
-	}
-	cluster.Kubectl(t, "wait", "pods", "-l", "app.kubernetes.io/managed-by=kubectl-debug",
-		"--for=jsonpath={.status.phase}=Succeeded", "--timeout", lab.Patience.String())
-	for _, node := range lab.Nodes() {
-		if found := traces(t, node); len(found) > 0 {
-			t.Errorf("%s still has %q", node, found)
-		}
-	}
-}
-
-// traces lists the addresses and tables that keeldns has put on a host.
-func traces(t testing.TB, h lab.Host) []string {
-	t.Helper()
-	return regexp.MustCompile(`inet (169\.254\.20\.10|10\.96\.0\.10)/|table \w+ keeldns`).
-		FindAllString(cluster.Shell(t, h, "ip address; nft list tables"), -1)
 }

@@ -11,22 +11,6 @@ import (
 	"github.com/keeldns/keeldns/test/lab"
 )
 
-// splitCorefile is the example of docs/install.md that sends outside names
-// straight to the node's nameservers.
-const splitCorefile = `
-cluster.local:53 in-addr.arpa:53 ip6.arpa:53 {
-    bind 169.254.20.10
-    cache 30
-    forward . service://kube-system/kube-dns {$KUBE_DNS_SERVICE_HOST}
-    prometheus :9253
-}
-.:53 {
-    bind 169.254.20.10
-    cache 30
-    forward . /etc/resolv.conf
-}
-`
-
 // restoreResolvConf gives a host the file that it started with.
 func restoreResolvConf(t testing.TB, h lab.Host) {
 	t.Helper()
@@ -40,8 +24,7 @@ func TestFollowsTheHostsResolvConf(t *testing.T) {
 		lab.Nameserver(t, h, "example.test.", h.Addr())
 	}
 	t.Cleanup(func() { restoreResolvConf(t, lab.Node1) })
-	lab.Must(t, cluster.Patch("/api/v1/namespaces/kube-system/configmaps/keeldns", fmt.Sprintf(`{"data": {"Corefile": %q}}`, splitCorefile)))
-	reconfigure(t, "../../deploy/patches/host-resolv-conf.yaml")
+	reconfigure(t, "externalNames=node", "followResolvConf=true")
 
 	load := s.startLoad(t, linkLocal)
 	waitForAnswers(t, fromKeeldns, load)

@@ -15,64 +15,37 @@ import (
 	"github.com/keeldns/keeldns/test/lab"
 )
 
-const nextImage = "localhost/keeldns:next"
-
-// startClients sends a stream from the client pod of each node.
-func startClients(t testing.TB, nodes ...lab.Host) (loads []*lab.Load) {
-	t.Helper()
-	for _, node := range nodes {
-		loads = append(loads, startStream(t, cluster.Pod(t, node, "app=client").Network(), linkLocal))
-	}
-	waitForAnswers(t, fromKeeldns, loads...)
-	return loads
-}
-
-func daemonPods(t testing.TB) []corev1.Pod {
-	t.Helper()
-	var list corev1.PodList
-	lab.Must(t, cluster.Get("/api/v1/namespaces/kube-system/pods?labelSelector=app.kubernetes.io/name=keeldns", &list))
-	return list.Items
-}
-
-// waitForImage waits until each node's only keeldns pod is a ready one with image.
-func waitForImage(t testing.TB, image string, nodes ...lab.Host) {
-	t.Helper()
-	lab.Eventually(t, func() error {
-		for _, pod := range daemonPods(t) {
-			if got := pod.Spec.Containers[0].Image; got != image && slices.Contains(nodes, lab.Host(pod.Spec.NodeName)) {
-				return fmt.Errorf("%s on %s has %s, want %s", pod.Name, pod.Spec.NodeName, got, image)
-			}
-		}
-		return nil
-	})
-	for _, node := range nodes {
-		daemonOn(t, node)
-	}
-}
-
+// Each step starts from the release that the one before it left.
 func TestRollouts(t *testing.T) {
 	begin(t)
+	t.Cleanup(func() { restoreDefaults(t) })
+	setValues(t, allAtOnce)
+	original := revision(t)
+	_ = t.Run("upgrade", upgradeTheImage) &&
+		t.Run("wrong upstream, and rollback", stallOnAWrongUpstream) &&
+		t.Run("rollback of the upgrade", func(t *testing.T) { rollBackTheImage(t, original) }) &&
+		t.Run("bypass", bypassTheFleet)
+}
+
+func mustRunImage(t *testing.T, want string) {
+	t.Helper()
+	for _, pod := range daemonPods(t) {
+		if got := pod.Spec.Containers[0].Image; got != want {
+			t.Errorf("%s has %s, want %s", pod.Name, got, want)
+		}
+	}
+}
+
+func upgradeTheImage(t *testing.T) {
 	for _, node := range lab.Nodes() {
-		cluster.Shell(t, node, "ctr -n k8s.io images tag --force localhost/keeldns:dev "+nextImage)
+		cluster.Shell(t, node, "ctr -n k8s.io images tag --force localhost/keeldns:dev localhost/keeldns:next")
 	}
-	loads := startClients(t, lab.Nodes()...)
-	step := func(name string, f func(*testing.T)) {
-		t.Run(name, func(t *testing.T) {
-			start := time.Now()
-			f(t)
-			waitForAnswers(t, fromKeeldns, loads...)
-			mustBeKeeldns(t, ended(t, start, loads...))
-		})
-	}
-	step("upgrade", func(t *testing.T) {
-		kubeSystem(t, "set", "image", "daemonset/keeldns", "keeldns="+nextImage)
-		waitForImage(t, nextImage, lab.Nodes()...)
-	})
-	step("rollback", func(t *testing.T) {
-		kubeSystem(t, "rollout", "undo", "daemonset/keeldns")
-		waitForImage(t, "localhost/keeldns:dev", lab.Nodes()...)
-	})
-	step("wrong upstream", stallOnAWrongUpstream)
+	loads, start := startServedClients(t, lab.Nodes()...), time.Now()
+	setValues(t, impatient, "image.tag=next")
+	waitForRollout(t, lab.Nodes()...)
+	mustRunImage(t, "localhost/keeldns:next")
+	waitForAnswers(t, fromKeeldns, loads...)
+	mustBeKeeldns(t, ended(t, start, loads...))
 }
 
 // The wrong upstream is the worst kind: it answers at once, and denies every cluster name.
@@ -82,55 +55,121 @@ func stallOnAWrongUpstream(t *testing.T) {
 	for _, node := range lab.Nodes() {
 		old = append(old, daemonOn(t, node))
 	}
-	createCorefile(t, fmt.Sprintf(".:53 {\nbind 169.254.20.10\nforward . %v\nprometheus :9253\n}\n", lab.Outside1.Addr()))
-	kubeSystem(t, "patch", "daemonset/keeldns", "-p",
-		`{"spec": {"template": {"spec": {"volumes": [{"name": "config", "configMap": {"name": "keeldns-2"}}]}}}}`)
+	oldConfig, good := daemonSet(t).Spec.Template.Spec.Volumes[0].ConfigMap.Name, revision(t)
+	loads, start := startServedClients(t, lab.Nodes()...), time.Now()
 
-	// The old pod is well, and must not pass the new one's probe for it.
+	wrong := `zones.cluster\.local[0]=` + lab.Outside1.Addr().String()
+	setValues(t, impatient, "image.tag=next", wrong)
+	setValues(t, impatient, "image.tag=next", wrong, "directives=errors") // a mend that does not help
+	waitForRefusal(t, "leaving the running keeldns to serve")
 	lab.Eventually(t, func() error {
-		var events corev1.EventList
-		lab.Must(t, cluster.Get("/api/v1/namespaces/kube-system/events?fieldSelector=reason=Unhealthy", &events))
-		pods := daemonPods(t)
-		for _, e := range events.Items {
-			if e.Count >= 3 && strings.Contains(e.Message, "leaving the running keeldns to serve") &&
-				slices.ContainsFunc(pods, func(p corev1.Pod) bool { return p.UID == e.InvolvedObject.UID }) {
-				return nil
-			}
+		if pods := daemonPods(t); len(pods) != len(old)+1 {
+			return fmt.Errorf("there are %d pods, want the %d old ones and one new", len(pods), len(old))
 		}
-		return fmt.Errorf("no pod has failed three probes for its answers: %+v", daemonSetStatus(t))
+		return nil
 	})
-	if pods := daemonPods(t); len(pods) != len(old)+1 {
-		t.Errorf("there are %d pods, want the %d old ones and one new", len(pods), len(old))
-	}
+	kubeSystem(t, "get", "configmap", oldConfig) // or the old pods would not survive a reboot
 
-	kubeSystem(t, "rollout", "undo", "daemonset/keeldns")
+	helm(t, "rollback", "keeldns", good)
+	waitForRollout(t, lab.Nodes()...)
 	for _, d := range old {
 		if now := daemonOn(t, d.Node); now.Name != d.Name || now.PID != d.PID {
 			t.Errorf("%s on %s did not last", d.Name, d.Node)
 		}
 	}
-}
-
-func TestRolloutPassesADeadNode(t *testing.T) {
-	t.Parallel() // Kubernetes takes 50 s to notice the death
-	begin(t)
-	loads, start := startClients(t, lab.Node1, lab.Node2), time.Now()
-	t.Cleanup(func() { waitForRollout(t) })
-	cluster.CutOff(t, lab.Node3)
-
-	var before []string
-	for _, pod := range daemonPods(t) {
-		before = append(before, pod.Name)
-	}
-	kubeSystem(t, "rollout", "restart", "daemonset/keeldns")
-	for _, node := range []lab.Host{lab.Node1, lab.Node2} {
-		lab.Eventually(t, func() error {
-			if d := daemonOn(t, node); slices.Contains(before, d.Name) {
-				return fmt.Errorf("%s still runs %s: %+v", node, d.Name, daemonSetStatus(t))
-			}
-			return nil
-		})
+	if got := kubeSystem(t, "get", "configmaps", "-l", "app.kubernetes.io/part-of=keeldns", "-o", "name"); strings.Count(got, "\n") > 2 {
+		t.Errorf("the wrong configs are still there:\n%s", got)
 	}
 	waitForAnswers(t, fromKeeldns, loads...)
 	mustBeKeeldns(t, ended(t, start, loads...))
+}
+
+// waitForRefusal waits until a pod of the current config has failed two probes for
+// reason. An old pod on its node is well, and must not pass them for it.
+func waitForRefusal(t *testing.T, reason string) {
+	t.Helper()
+	config := daemonSet(t).Spec.Template.Spec.Volumes[0].ConfigMap.Name
+	lab.Eventually(t, func() error {
+		var events corev1.EventList
+		lab.Must(t, cluster.Get("/api/v1/namespaces/kube-system/events?fieldSelector=reason=Unhealthy", &events))
+		for _, pod := range daemonPods(t) {
+			if pod.Spec.Volumes[0].ConfigMap.Name == config && slices.ContainsFunc(events.Items, func(e corev1.Event) bool {
+				return e.InvolvedObject.UID == pod.UID && e.Count >= 2 && strings.Contains(e.Message, reason)
+			}) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no pod is held back for %q: %+v", reason, daemonSet(t).Status)
+	})
+}
+
+func revision(t *testing.T) string {
+	t.Helper()
+	return strings.TrimSpace(helm(t, "get", "all", "keeldns", "--template", "{{.Release.Version}}"))
+}
+
+func rollBackTheImage(t *testing.T, to string) {
+	loads, start := startServedClients(t, lab.Nodes()...), time.Now()
+	helm(t, "rollback", "keeldns", to)
+	waitForRollout(t, lab.Nodes()...)
+	mustRunImage(t, "localhost/keeldns:dev")
+	waitForAnswers(t, fromKeeldns, loads...)
+	mustBeKeeldns(t, ended(t, start, loads...))
+}
+
+func bypassTheFleet(t *testing.T) {
+	others, manual, start := startServedClients(t, lab.Node1, lab.Node2), startServedClients(t, lab.Node3), time.Now()
+	all := slices.Concat(others, manual)
+	t.Cleanup(func() { cluster.Shell(t, lab.Node3, binary+" bypass off") })
+	cluster.Exec(t, daemonOn(t, lab.Node3).Pod, "keeldns", "bypass", "on")
+
+	setValues(t, impatient, "bypass=true")
+	waitForRollout(t, lab.Nodes()...)
+	daemonOn(t, lab.Node1).waitForMetric(t, 0, "keeldns_failopen_aside", "reason=configured")
+	waitForAnswers(t, fromClusterDNS, all...)
+
+	restoreDefaults(t)
+	waitForAnswers(t, fromKeeldns, others...)
+	waitForAnswers(t, fromClusterDNS, manual...)
+	cluster.Exec(t, daemonOn(t, lab.Node3).Pod, "keeldns", "bypass", "off")
+	waitForAnswers(t, fromKeeldns, manual...)
+	ended(t, start, all...).MustAllSucceed(t)
+}
+
+// A rollout and a removal share the 50 s that Kubernetes takes to notice the death.
+func TestWithADeadNode(t *testing.T) {
+	t.Parallel()
+	begin(t)
+	alive := []lab.Host{lab.Node1, lab.Node2}
+	t.Cleanup(func() { restoreDefaults(t) })
+	reconnect := cluster.CutOff(t, lab.Node3)
+
+	_ = t.Run("a rollout passes it", func(t *testing.T) {
+		loads, start := startServedClients(t, alive...), time.Now()
+		setValues(t, impatient, "podAnnotations.round=second")
+		lab.Eventually(t, func() error {
+			for _, pod := range daemonPods(t) {
+				if pod.Spec.NodeName != string(lab.Node3) && pod.Annotations["round"] == "" {
+					return fmt.Errorf("%s still runs %s: %+v", pod.Spec.NodeName, pod.Name, daemonSet(t).Status)
+				}
+			}
+			return nil
+		})
+		cluster.Kubectl(t, "wait", "node/"+string(lab.Node3), "--for=condition=Ready=Unknown", "--timeout", lab.Patience.String())
+		waitForAnswers(t, fromKeeldns, loads...)
+		mustBeKeeldns(t, ended(t, start, loads...))
+	}) && t.Run("an uninstall reports it", func(t *testing.T) {
+		survivor := backend{cluster.Pod(t, lab.Node2, "k8s-app=kube-dns"), 53}
+		survivor.waitUntilSoleEndpoint(t) // or kube-proxy would lose queries, keeldns or not
+		loads := startClients(t, clusterIP, alive...)
+		waitForAnswers(t, fromKeeldns, loads...)
+		mustReport(t, helm(t, "uninstall", "keeldns"), "node3: unreachable", "2 of 3 nodes are clean")
+		mustBeClean(t, alive...)
+		waitForAnswers(t, fromClusterDNS, loads...)
+		ended(t, time.Time{}, loads...).MustAllSucceed(t)
+	}) && t.Run("a second removal cleans it", func(t *testing.T) {
+		reconnect()
+		cluster.Kubectl(t, "wait", "node/"+string(lab.Node3), "--for=condition=Ready", "--timeout", lab.Patience.String())
+		runPlainRemoval(t)
+	})
 }

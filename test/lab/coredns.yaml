@@ -1,5 +1,5 @@
 # Cluster DNS much as kubeadm deploys it, and logging each query so that tests can see
-# which replica was asked.
+# which replica was asked. It has a rewrite, a hosts entry and a stub zone, as users add.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: coredns, namespace: kube-system}
@@ -29,6 +29,11 @@ data:
             lameduck 5s
         }
         ready
+        rewrite name rewritten.example.test kubernetes.default.svc.cluster.local
+        hosts {
+            192.0.2.2 pinned.example.test
+            fallthrough
+        }
         kubernetes cluster.local in-addr.arpa ip6.arpa {
             pods insecure
             ttl 30
@@ -41,6 +46,9 @@ data:
         }
         reload
         loadbalance
+    }
+    stub.test:{$DNS_PORT} {
+        forward . 10.77.0.21
     }
 ---
 apiVersion: apps/v1

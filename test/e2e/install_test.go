@@ -1,0 +1,169 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+// Each step starts from the cluster that the one before it left.
+func TestRemovalAndInstall(t *testing.T) {
+	s := begin(t)
+	t.Cleanup(func() { restoreDefaults(t) })
+	_ = t.Run("narrowing the canary", narrowTheCanary) &&
+		t.Run("one node with one backend", s.oneNodeWithOneBackend) &&
+		t.Run("uninstall", uninstall) &&
+		t.Run("plain manifests", plainManifests) &&
+		t.Run("other modes", s.otherModes) &&
+		t.Run("first install with a wrong upstream", installAWrongUpstream) &&
+		t.Run("install with no values", installWithNoValues)
+}
+
+const onlyNode2 = `nodeSelector.kubernetes\.io/hostname=node2`
+
+func narrowTheCanary(t *testing.T) {
+	leaving, staying, start := startServedClients(t, lab.Node1, lab.Node3), startServedClients(t, lab.Node2), time.Now()
+	setValues(t, impatient, onlyNode2)
+	waitForRollout(t, lab.Node2)
+	waitForAnswers(t, fromClusterDNS, leaving...)
+	waitForAnswers(t, fromKeeldns, staying...)
+	ended(t, start, leaving...).MustAllSucceed(t)
+	mustBeKeeldns(t, ended(t, start, staying...))
+}
+
+// Node2 has the only keeldns, the only backend and the client. It is cordoned, so
+// that backend is a warned one, and keeldns is replaced.
+func (s *scene) oneNodeWithOneBackend(t *testing.T) {
+	const service = "/api/v1/namespaces/kube-system/services/kube-dns"
+	loads, start := startServedClients(t, lab.Node2), time.Now()
+	kubeSystem(t, "label", "--overwrite", "pod", s.survivor.Name, "sole=yes")
+	lab.Must(t, cluster.Patch(service, `{"spec": {"selector": {"sole": "yes"}}}`))
+	t.Cleanup(func() { lab.Must(t, cluster.Patch(service, `{"spec": {"selector": {"sole": null}}}`)) })
+	s.survivor.waitUntilSoleEndpoint(t)
+	cluster.Cordon(t, lab.Node2)
+
+	setValues(t, impatient, onlyNode2, "podAnnotations.round=second")
+	waitForRollout(t, lab.Node2)
+	daemonOn(t, lab.Node2).waitForTier(t, s.survivor.address(), "draining")
+	waitForAnswers(t, fromKeeldns, loads...)
+	mustBeKeeldns(t, ended(t, start, loads...))
+}
+
+func uninstall(t *testing.T) {
+	for _, node := range lab.Nodes() { // two of which have left the canary
+		if found := traces(t, node); len(found) != 3 {
+			t.Fatalf("before the removal, %s has only %q", node, found)
+		}
+	}
+	loads := startClients(t, clusterIP, lab.Nodes()...)
+	mustReport(t, helm(t, "uninstall", "keeldns"), "3 of 3 nodes are clean")
+	mustBeClean(t, lab.Nodes()...)
+	waitForNoObjects(t)
+	waitForAnswers(t, fromClusterDNS, loads...)
+	ended(t, time.Time{}, loads...).MustAllSucceed(t)
+}
+
+func plainManifests(t *testing.T) {
+	loads := startClients(t, clusterIP, lab.Nodes()...)
+	cluster.Kubectl(t, "apply", "-k", deployDir)
+	waitForAnswers(t, fromKeeldns, loads...)
+
+	cluster.Kubectl(t, "delete", "-f", deployDir+"/keeldns.yaml")
+	runPlainRemoval(t)
+	waitForAnswers(t, fromClusterDNS, loads...)
+	ended(t, time.Time{}, loads...).MustAllSucceed(t)
+}
+
+// runPlainRemoval follows "Removal" in docs/install.md.
+func runPlainRemoval(t *testing.T) {
+	t.Helper()
+	const removal = deployDir + "/removal.yaml"
+	cluster.Kubectl(t, "apply", "-f", removal)
+	kubeSystem(t, "wait", "job/keeldns-removal", "--for=condition=Complete", "--timeout", lab.Patience.String())
+	mustReport(t, kubeSystem(t, "logs", "job/keeldns-removal"), "3 of 3 nodes are clean")
+	cluster.Kubectl(t, "delete", "-f", removal)
+	mustBeClean(t, lab.Nodes()...)
+	waitForNoObjects(t)
+}
+
+// An install is no rollout, so a wrong one would reach every node at once.
+func installAWrongUpstream(t *testing.T) {
+	lab.Nameserver(t, lab.Outside1, "example.test.", lab.Outside1.Addr())
+	loads := startClients(t, clusterIP, lab.Nodes()...)
+	setValues(t, `zones.cluster\.local[0]=`+lab.Outside1.Addr().String())
+	waitForRefusal(t, "leaving cluster DNS to serve")
+	mustBeClean(t, lab.Nodes()...)
+	helm(t, "uninstall", "keeldns", "--no-hooks")
+	waitForNoObjects(t)
+	waitForAnswers(t, fromClusterDNS, loads...)
+	ended(t, time.Time{}, loads...).MustAllSucceed(t)
+}
+
+func installWithNoValues(t *testing.T) {
+	// This pod starts on a node that has nothing of keeldns.
+	mustBeClean(t, lab.Node1)
+	cluster.Kubectl(t, "delete", "pod", unmodifiedPod(t, lab.Node1).Name)
+	early := unmodifiedPod(t, lab.Node1)
+	resolve := func() {
+		t.Helper()
+		if got := strings.TrimSpace(cluster.Exec(t, early, "lookup-glibc", "kubernetes")); got != "10.96.0.1" {
+			t.Errorf("kubernetes resolved to %q", got)
+		}
+	}
+	resolve()
+	if conf := cluster.Exec(t, early, "cat", "/etc/resolv.conf"); !strings.Contains(conf, "nameserver "+clusterIP.Addr().String()) {
+		t.Fatalf("the loads do not ask the pod's own nameserver:\n%s", conf)
+	}
+	loads := startClients(t, clusterIP, lab.Nodes()...)
+	waitForAnswers(t, fromClusterDNS, loads...)
+
+	helm(t, "install", "keeldns", chartDir)
+	waitForRollout(t, lab.Nodes()...)
+	waitForAnswers(t, fromKeeldns, loads...)
+	resolve()
+	ended(t, time.Time{}, loads...).MustAllSucceed(t)
+}
+
+func mustReport(t *testing.T, report string, lines ...string) {
+	t.Helper()
+	for _, line := range lines {
+		if !strings.Contains(report, line) {
+			t.Errorf("the report lacks %q:\n%s", line, report)
+		}
+	}
+}
+
+// traces lists the addresses and tables that keeldns has put on a host.
+func traces(t testing.TB, h lab.Host) []string {
+	t.Helper()
+	return regexp.MustCompile(`inet (169\.254\.\d+\.10|10\.96\.0\.10)/|table \w+ keeldns`).
+		FindAllString(cluster.Shell(t, h, "ip address; nft list tables"), -1)
+}
+
+func mustBeClean(t *testing.T, nodes ...lab.Host) {
+	t.Helper()
+	for _, node := range nodes {
+		if found := traces(t, node); len(found) > 0 {
+			t.Errorf("%s has %q", node, found)
+		}
+	}
+}
+
+func waitForNoObjects(t *testing.T) {
+	t.Helper()
+	const kinds = "pods,daemonsets,jobs,services,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings"
+	lab.Eventually(t, func() error {
+		names := strings.Fields(cluster.Kubectl(t, "get", kinds, "--all-namespaces", "-o", "name"))
+		if names = slices.DeleteFunc(names, func(name string) bool { return !strings.Contains(name, "keeldns") }); len(names) > 0 {
+			return fmt.Errorf("these are left: %q", names)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,152 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+// otherModes needs a cluster without keeldns, and leaves one.
+func (s *scene) otherModes(t *testing.T) {
+	const standIns = "testdata/other-platforms.yaml"
+	cluster.Kubectl(t, "apply", "-f", standIns)
+	cluster.Kubectl(t, "wait", "crds", "--all", "--for=condition=Established", "--timeout", lab.Patience.String())
+	_ = t.Run("the API server accepts each", validateOnTheServer) &&
+		t.Run("cilium", runCiliumMode) &&
+		t.Run("openshift", s.runOpenShiftMode)
+}
+
+func validateOnTheServer(t *testing.T) {
+	files, err := filepath.Glob("../chart/testdata/*.yaml")
+	if err != nil || len(files) == 0 {
+		t.Fatalf("found %q: %v", files, err)
+	}
+	// A dry run does not make the namespace that it goes on to use.
+	cluster.Kubectl(t, "create", "namespace", "keeldns")
+	defer cluster.Kubectl(t, "delete", "namespace", "keeldns")
+	for _, file := range append(files, deployDir+"/examples/dual-stack.yaml") {
+		manifest := cluster.Run(t, "helm", "template", "keeldns", chartDir, "-f", file)
+		_, err := cluster.Try(manifest, "kubectl", "apply", "--server-side", "--dry-run=server", "--validate=strict", "-f", "-")
+		lab.Must(t, err)
+	}
+	cluster.Kubectl(t, "apply", "--dry-run=server", "--validate=strict", "-f", deployDir+"/examples/network-policy.yaml")
+}
+
+// Nothing here redirects, so the pod is asked at its own address.
+func runCiliumMode(t *testing.T) {
+	setValues(t, "mode=cilium", onlyNode2)
+	loads := startClients(t, netip.AddrPortFrom(daemonOn(t, lab.Node2).Addr, 53), lab.Node2)
+	waitForAnswers(t, fromKeeldns, loads...)
+	mustBeKeeldns(t, loads[0].Stop())
+	mustBeClean(t, lab.Node2)
+	helm(t, "uninstall", "keeldns")
+	waitForNoObjects(t)
+}
+
+func (s *scene) runOpenShiftMode(t *testing.T) {
+	cluster.Apply(t, fmt.Sprintf(`
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata: {name: dns-default, namespace: openshift-dns, labels: {kubernetes.io/service-name: dns-default}}
+addressType: IPv4
+ports: [{name: dns, port: 53, protocol: UDP}, {name: dns-tcp, port: 53, protocol: TCP}]
+endpoints: [{addresses: [%v], nodeName: node2}]`, s.survivor.Addr))
+	useOutsideNameservers(t, lab.Node1)
+	values := []string{"mode=openshift", `nodeSelector.kubernetes\.io/hostname=node1`, impatient}
+	setValues(t, values...)
+	host := daemonOn(t, lab.Node1)
+	cluster.Pod(t, lab.Node1, "app.kubernetes.io/name=keeldns-pods")
+	host.waitForTier(t, "10.96.0.53:53", "fallback")
+	mustNotAnswerAtItsOwnAddress(t, lab.Node1)
+
+	var service corev1.Service
+	lab.Must(t, cluster.Get("/api/v1/namespaces/keeldns/services/keeldns", &service))
+	optIn := netip.AddrPortFrom(netip.MustParseAddr(service.Spec.ClusterIP), 53)
+	client := unmodifiedPod(t, lab.Node1).Network()
+	lab.Eventually(t, func() error { // for kube-proxy
+		name, want := lab.UniqueName()
+		return client.Expect("tcp", optIn, name, want)
+	})
+	t.Run("serves the Service, the address and the host", func(t *testing.T) {
+		waitForAnswers(t, fromKeeldns, startStream(t, client, optIn), startStream(t, lab.Node1.Network(), netip.MustParseAddrPort("169.254.200.10:53")))
+		cluster.CutOff(t, lab.Outside1)
+		lab.Eventually(t, func() error { return askFirstNameserver(lab.Node1, "udp") })
+	})
+
+	t.Run("a rollout loses no query to the Service", func(t *testing.T) {
+		load, start := startStream(t, client, optIn), time.Now()
+		old := cluster.Pod(t, lab.Node1, "app.kubernetes.io/name=keeldns-pods")
+		setValues(t, append(values, "podAnnotations.round=second")...)
+		old.WaitForExit(t)
+		waitForAnswers(t, fromKeeldns, load)
+		mustBeKeeldns(t, ended(t, start, load))
+	})
+
+	setValues(t, append(values, "bypass=true")...)
+	lab.Eventually(t, func() error {
+		if _, err := client.Ask("tcp", optIn, "example.test."); !errors.Is(err, syscall.ECONNREFUSED) {
+			return fmt.Errorf("the bypassed Service gives %w, want a refusal", err)
+		}
+		return nil
+	})
+	mustReport(t, helm(t, "uninstall", "keeldns"), "3 of 3 nodes are clean")
+	mustBeClean(t, lab.Node1)
+	cluster.Kubectl(t, "delete", "namespace", "keeldns", "--wait=false")
+	waitForNoObjects(t)
+}
+
+func TestLinkLocalModeAndItsStartupTaint(t *testing.T) {
+	s := begin(t)
+	const taint = "example.test/dns"
+	byClusterIP, byLinkLocal := startClients(t, clusterIP, lab.Node1), startClients(t, linkLocal, lab.Node1)
+	cluster.Taint(t, lab.Node1, taint)
+	reconfigure(t, "mode=link-local", "startupTaint="+taint)
+	lab.Eventually(t, func() error {
+		if got := cluster.Kubectl(t, "get", "node", string(lab.Node1), "-o", "jsonpath={.spec.taints[*].key}"); got != "dedicated" {
+			return fmt.Errorf("node1 has the taints %q, want only the lab's", got)
+		}
+		return nil
+	})
+	s.keeldns = daemonOn(t, lab.Node1)
+	s.keeldns.waitForTier(t, clusterIP.String(), "fallback")
+	waitForAnswers(t, fromClusterDNS, byClusterIP...)
+	waitForAnswers(t, fromKeeldns, byLinkLocal...)
+	ended(t, time.Time{}, byClusterIP...).MustAllSucceed(t)
+	mustBeKeeldns(t, ended(t, time.Time{}, byLinkLocal...))
+
+	// The right to patch Nodes, tried with a token like that of node1's pod.
+	token := kubeSystem(t, "create", "token", "keeldns", "--bound-object-kind=Pod", "--bound-object-name="+s.keeldns.Name)
+	patch := func(node lab.Host, patch string) error {
+		_, err := cluster.Try("", "kubectl", "--kubeconfig=/dev/null", "--server=https://"+lab.ControlPlane.Addr().String()+":6443",
+			"--certificate-authority="+filepath.Join(filepath.Dir(lab.Kubeconfig("admin")), "ca.crt"), "--token="+strings.TrimSpace(token),
+			"patch", "node", string(node), "--dry-run=server", "--type=merge", "-p", patch)
+		return err
+	}
+	cluster.Taint(t, lab.Node1, taint)
+	cluster.Taint(t, lab.Node2, taint)
+	for _, c := range []struct {
+		node           lab.Host
+		patch, refusal string
+	}{
+		{lab.Node2, `{"spec": {"taints": null}}`, "only the Node that its pod runs on"},
+		{lab.Node1, `{"spec": {"taints": null}}`, "may only remove the taint"},
+		{lab.Node1, `{"spec": {"unschedulable": true, "taints": [{"key": "dedicated", "value": "clients", "effect": "NoSchedule"}]}}`, "nothing but taints"},
+		{lab.Node1, `{"metadata": {"labels": {"a": "b"}}, "spec": {"taints": [{"key": "dedicated", "value": "clients", "effect": "NoSchedule"}]}}`, "nothing but taints"},
+	} {
+		if err := patch(c.node, c.patch); err == nil || !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("patching %s with %s: got %v, want %q", c.node, c.patch, err, c.refusal)
+		}
+	}
+	lab.Must(t, patch(lab.Node1, `{"spec": {"taints": [{"key": "dedicated", "value": "clients", "effect": "NoSchedule"}]}}`))
+}
