@@ -76,6 +76,7 @@ func plainManifests(t *testing.T) {
 	waitForAnswers(t, fromKeeldns, loads...)
 
 	cluster.Kubectl(t, "delete", "-f", deployDir+"/keeldns.yaml")
+	kubeSystem(t, "delete", "configmap", "-l", "app.kubernetes.io/part-of=keeldns")
 	runPlainRemoval(t)
 	waitForAnswers(t, fromClusterDNS, loads...)
 	ended(t, time.Time{}, loads...).MustAllSucceed(t)

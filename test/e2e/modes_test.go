@@ -85,7 +85,8 @@ endpoints: [{addresses: [%v], nodeName: node2}]`, s.survivor.Addr))
 	})
 
 	t.Run("a rollout loses no query to the Service", func(t *testing.T) {
-		load, start := startStream(t, client, optIn), time.Now()
+		// Not from one port: kube-proxy keeps such a flow on the old pod until that has gone.
+		load, start := s.startLoad(t, optIn), time.Now()
 		old := cluster.Pod(t, lab.Node1, "app.kubernetes.io/name=keeldns-pods")
 		setValues(t, append(values, "podAnnotations.round=second")...)
 		old.WaitForExit(t)
