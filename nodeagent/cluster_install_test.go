@@ -10,11 +10,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/keeldns/keeldns/internal/kubetest"
 )
 
 func TestStartupTaintIsRemovedOnceThatIsAllowed(t *testing.T) {
 	s := newScene(t, 1, "agent", ClusterConfig{NodeName: "n1", StartupTaint: "example.test/dns"})
-	s.api.do(t, http.MethodPatch, nodesPath+"/n1", `{"spec": {"taints": [
+	s.api.Do(t, http.MethodPatch, nodesPath+"/n1", `{"spec": {"taints": [
 		{"key": "example.test/dns", "effect": "NoSchedule"},
 		{"key": "other", "value": "kept", "effect": "NoSchedule"},
 		{"key": "example.test/dns", "effect": "NoExecute"}]}}`)
@@ -24,12 +26,12 @@ func TestStartupTaintIsRemovedOnceThatIsAllowed(t *testing.T) {
 	defer removing.Wait()
 	defer cancel()
 	removing.Go(func() { s.cluster.RemoveStartupTaint(ctx) })
-	eventually(t, "the refusal to be logged", func() bool { return strings.Contains(s.log(), "grant get and patch on nodes") })
+	kubetest.Eventually(t, "the refusal to be logged", func() bool { return strings.Contains(s.log(), "grant get and patch on nodes") })
 
 	s.lend(t, `{"apiGroups": [""], "resources": ["nodes"], "verbs": ["patch"]}`)
-	eventually(t, "the removal to be logged", func() bool { return strings.Contains(s.log(), "start-up taint removed") })
+	kubetest.Eventually(t, "the removal to be logged", func() bool { return strings.Contains(s.log(), "start-up taint removed") })
 	const want = `"taints":[{"key":"other","value":"kept","effect":"NoSchedule"}]`
-	if node := s.api.do(t, http.MethodGet, nodesPath+"/n1", ""); !strings.Contains(node, want) {
+	if node := s.api.Do(t, http.MethodGet, nodesPath+"/n1", ""); !strings.Contains(node, want) {
 		t.Errorf("want %s in %s", want, node)
 	}
 	s.loggedOnce("cannot remove the start-up taint")
@@ -38,7 +40,7 @@ func TestStartupTaintIsRemovedOnceThatIsAllowed(t *testing.T) {
 func TestCensusReadsEveryPage(t *testing.T) {
 	s := newScene(t, 0, "admin", ClusterConfig{})
 	add := func(name, os, ready string) {
-		s.api.do(t, http.MethodPost, nodesPath, fmt.Sprintf(`{"metadata": {"name": %q, "labels": {"kubernetes.io/os": %q}},
+		s.api.Do(t, http.MethodPost, nodesPath, fmt.Sprintf(`{"metadata": {"name": %q, "labels": {"kubernetes.io/os": %q}},
 			"status": {"conditions": [{"type": "Ready", "status": %q}]}}`, name, os, ready))
 	}
 	const many = 260
@@ -58,11 +60,11 @@ func TestCensusReadsEveryPage(t *testing.T) {
 // lend gives the user "agent" a rule until the test ends.
 func (s *scene) lend(t *testing.T, rule string) {
 	const path = "/apis/rbac.authorization.k8s.io/v1/clusterrole"
-	s.api.do(t, http.MethodPost, path+"s", `{"metadata": {"name": "lent"}, "rules": [`+rule+`]}`)
-	s.api.do(t, http.MethodPost, path+"bindings",
+	s.api.Do(t, http.MethodPost, path+"s", `{"metadata": {"name": "lent"}, "rules": [`+rule+`]}`)
+	s.api.Do(t, http.MethodPost, path+"bindings",
 		`{"metadata": {"name": "lent"}, "roleRef": {"kind": "ClusterRole", "name": "lent"}, "subjects": [{"kind": "User", "name": "agent"}]}`)
 	t.Cleanup(func() {
-		s.api.do(t, http.MethodDelete, path+"bindings/lent", "")
-		s.api.do(t, http.MethodDelete, path+"s/lent", "")
+		s.api.Do(t, http.MethodDelete, path+"bindings/lent", "")
+		s.api.Do(t, http.MethodDelete, path+"s/lent", "")
 	})
 }
