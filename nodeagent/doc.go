@@ -13,4 +13,5 @@
 //     not synced denies names that exist.
 //   - The cost to the API server does not grow with the number of Nodes: for each
 //     Service, one watch of its EndpointSlices and at most eight of single Nodes.
+//     Only [Cluster.Census], which the daemon never calls, lists them all.
 package nodeagent
