@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/handover"
+	"github.com/keeldns/keeldns/nodeagent"
 	"github.com/keeldns/keeldns/resolver"
 )
 
@@ -18,7 +19,7 @@ import (
 const compareEvery = 500 * time.Millisecond
 
 // start takes the daemon from standby to serving: it proves itself beside any
-// predecessor, listens, and only then attracts traffic.
+// predecessor and beside cluster DNS, listens, and only then attracts traffic.
 func (d *daemon) start(ctx context.Context) error {
 	if d.node != nil {
 		if err := permitted(); err != nil {
@@ -33,6 +34,9 @@ func (d *daemon) start(ctx context.Context) error {
 	}
 	if d.node != nil {
 		d.node.seed()
+	}
+	if err := d.awaitClusterDNS(ctx); err != nil {
+		return err
 	}
 	d.claim(d.config.Load())
 	if err := d.resolver.Listen(); err != nil {
@@ -52,16 +56,43 @@ func (d *daemon) start(ctx context.Context) error {
 // awaitHandover returns once binding would make no answer worse, so that a wrong
 // config stalls a rollout instead of breaking nodes.
 func (d *daemon) awaitHandover(ctx context.Context) error {
-	for reported := ""; !d.skipHandoverCheck; {
-		successor := handover.Successor{Config: d.served(d.config.Load()), Resolver: d.resolver, Client: d.self, Names: d.handoverNames}
-		err := successor.Compare(ctx, d.claims.Others(d.addresses(d.config.Load())...))
+	if d.skipHandoverCheck {
+		return ctx.Err()
+	}
+	return d.standBy(ctx, "the running keeldns", func() error {
+		return d.successor(d.served(d.config.Load())).Compare(ctx, d.claims.Others(d.addresses(d.config.Load())...))
+	})
+}
+
+// awaitClusterDNS does the same for a node whose pods resolve without keeldns.
+func (d *daemon) awaitClusterDNS(ctx context.Context) error {
+	if !d.clusterDNS.IsValid() {
+		return ctx.Err()
+	}
+	return d.standBy(ctx, "cluster DNS", func() error {
+		successor := d.successor(d.config.Load().Resolver)
+		if d.node != nil {
+			successor.Client.Mark = d.upstreamMark // past any keeldns on that address
+		}
+		return successor.CompareServer(ctx, d.clusterDNS)
+	})
+}
+
+func (d *daemon) successor(config resolver.Config) handover.Successor {
+	return handover.Successor{Config: config, Resolver: d.resolver, Client: d.self, Names: d.handoverNames}
+}
+
+// standBy leaves the queries to incumbent, and says why, for as long as check fails.
+func (d *daemon) standBy(ctx context.Context, incumbent string, check func() error) error {
+	for reported := ""; ; {
+		err := check()
 		if err == nil || ctx.Err() != nil {
-			break
+			return ctx.Err()
 		}
 		if err.Error() != reported {
 			reported = err.Error()
-			d.phase.Store(&phase{why: "leaving the running keeldns to serve: " + reported})
-			d.log.Warn("leaving the running keeldns to serve; mend the config, or if this is meant, use -handover-check off",
+			d.phase.Store(&phase{why: "leaving " + incumbent + " to serve: " + reported})
+			d.log.Warn("leaving "+incumbent+" to serve; mend the config, or if this is meant, use -handover-check off",
 				slog.String("reason", reported))
 		}
 		select {
@@ -70,7 +101,18 @@ func (d *daemon) awaitHandover(ctx context.Context) error {
 			d.reload(ctx) // the mend may come in place
 		}
 	}
-	return ctx.Err()
+}
+
+// untaintOnceReady lets the scheduler use this node as soon as its pods can resolve.
+func (d *daemon) untaintOnceReady(ctx context.Context, cluster *nodeagent.Cluster) {
+	for d.ready(ctx) != nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(compareEvery):
+		}
+	}
+	cluster.RemoveStartupTaint(ctx)
 }
 
 // rehearseBind tries the addresses that no predecessor has. Failing on one after

@@ -34,6 +34,9 @@ func Routable(ip netip.Addr) bool {
 
 // Plan is what the daemon wants of the rules. It is safe for concurrent use.
 type Plan struct {
+	// Bypass means that no lease is renewed. It is set before the Plan is first used.
+	Bypass bool
+
 	// fixed has the fields that cannot change: all but Fallback, Source, Nameservers and Retired.
 	fixed rules.Spec
 	log   *slog.Logger
@@ -57,6 +60,9 @@ func (p *Plan) Withhold(on bool) { p.withheld.Store(on) }
 
 // leased returns the listeners that are to have a lease.
 func (p *Plan) leased() []netip.AddrPort {
+	if p.Bypass {
+		return nil
+	}
 	listeners := slices.Clone(p.fixed.Listeners)
 	if !p.withheld.Load() {
 		for _, ip := range p.fixed.Local {
