@@ -309,6 +309,9 @@ func hitter(t testing.TB, script dnstest.Script, query *dns.Msg) func() {
 		prefetch(b)
 	})
 	l.ask("udp", query)
+	// Allocations are counted for the whole process, so hedges and probes must be over.
+	l.SetUpstreams(".", nil, false)
+	l.upstream.Close()
 	packet, _ := query.Pack()
 	e, out, from := l.endpoints[l.addr], make([]byte, 0, 4096), &listen.Client{Addr: l.addr}
 	return func() {
