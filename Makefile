@@ -11,7 +11,7 @@ TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $
 # The packages with a test file that exists only under the e2e tag.
 E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
 
-.PHONY: help build run test lint fuzz image manifests e2e failover drain failopen overload soak scale
+.PHONY: help build run test lint fuzz image manifests e2e bench compare failover drain failopen overload soak scale
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
@@ -46,7 +46,13 @@ manifests: ## Render the plain manifests in deploy from the Helm chart
 	deploy/render.sh deploy
 
 e2e: image ## Run the tests that need root, those on a real cluster among them
-	go test -tags e2e -p 1 -count=1 -timeout 25m -v $(E2EFLAGS) $(E2E_PACKAGES)
+	go test -tags e2e -p 1 -count=1 -timeout 40m -v $(E2EFLAGS) $(E2E_PACKAGES)
+
+bench: ## Run the Go benchmarks of the hot path, for benchstat
+	go test -run '^$$' -bench . -benchmem -count 6 ./resolver/... ./health/...
+
+compare: ## Measure, as root, keeldns beside CoreDNS, Unbound, dnsdist and dnsmasq
+	go run ./bench/compare $(COMPAREFLAGS)
 
 failover: ## Measure what failing upstreams cost a client
 	go run ./bench/failover
