@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"log/slog"
 	"net/netip"
 	"time"
 )
@@ -12,22 +13,83 @@ type Config struct {
 }
 
 // Block is a group of zones that share a cache and upstreams, like a server
-// block of a Corefile.
+// block of a Corefile. A query meets its parts in CoreDNS's order: NSID,
+// BufSize, Logs, DNS64, LoadBalance, Rewrites, Cache, Templates, Hosts, Forwards
+// and Whoami.
 type Block struct {
 	Routes []Route
 	// Cache is nil when nothing is to be cached.
 	Cache *Cache
 	// Forwards are tried in order, and the first that matches takes the query.
-	// A name that none matches gets SERVFAIL.
+	// A name that none matches gets SERVFAIL, unless Whoami is set.
 	Forwards []Forward
 	// Log lists the zones in which every query is logged.
 	Log []string
+	// Logs are tried in order. The first that matches both the name and the
+	// class of the reply logs the query.
+	Logs []LogRule
 	// Errors logs the queries that no upstream could answer.
 	Errors bool
+	// ErrorSummaries are tried in order on each line that Errors would log.
+	ErrorSummaries []ErrorSummary
 	// Loop tests whether an upstream sends our queries back, and drops it if so.
 	Loop bool
 	// LoadBalance rotates the A and AAAA records of each reply.
 	LoadBalance bool
+	// Rewrites and Templates are tried in order.
+	Rewrites  []Rewrite
+	Templates []Template
+	// Hosts and DNS64 are nil when not in use.
+	Hosts *Hosts
+	DNS64 *DNS64
+	// BufSize caps the UDP size that a client's EDNS record offers; 0 does not.
+	BufSize uint16
+	// NSID is sent to clients that ask for it (RFC 5001), unless it is empty.
+	NSID string
+	// Whoami answers what nothing else takes with the client's address and port.
+	Whoami bool
+	// Timeouts apply to every TCP connection on the addresses of Routes. Where
+	// blocks share an address, the last to give a value sets it.
+	Timeouts Timeouts
+}
+
+// Timeouts bound a client's TCP connection. A zero field takes the default.
+type Timeouts struct {
+	// Read is the wait for the first query, Idle for each later one, and Write
+	// for the client to take a reply.
+	Read, Write, Idle time.Duration
+	// MaxQueries closes a connection after so many queries; 0 never does.
+	MaxQueries int
+}
+
+// LogRule logs the queries for names under Zone.
+type LogRule struct {
+	Zone string
+	// Format is text with CoreDNS's placeholders, such as {name} and {rcode}, or
+	// {common} and {combined} for its two standard lines. Empty is the default.
+	Format string
+	// Classes limits the rule to some kinds of reply; 0 means all.
+	Classes LogClass
+}
+
+// LogClass is a set of kinds of reply.
+type LogClass uint8
+
+// The kinds of reply. A denial is NXDOMAIN or NODATA.
+const (
+	LogSuccess LogClass = 1 << iota
+	LogDenial
+	LogError
+)
+
+// ErrorSummary replaces the errors that match Pattern, a regular expression,
+// with one line every Period that counts them.
+type ErrorSummary struct {
+	Period  time.Duration
+	Pattern string
+	Level   slog.Level
+	// ShowFirst also logs the first error of each period in full.
+	ShowFirst bool
 }
 
 // Route gives a block the queries for Zone that arrive on Addr, over UDP and
@@ -50,6 +112,15 @@ type Forward struct {
 	ForceTCP, PreferUDP bool
 	// MaxConcurrent bounds the questions in flight; 0 means 1,000.
 	MaxConcurrent int
+	// Failover lists the response codes for which another of the upstreams is
+	// asked, besides SERVFAIL, REFUSED and NOTIMP.
+	Failover []int
+	// Next lists the response codes that pass the query to the next Forward that
+	// matches, if there is one. NextOnNoData does so for an empty NOERROR.
+	Next         []int
+	NextOnNoData bool
+	// SourceAddr, if valid, is the address that queries are sent from.
+	SourceAddr netip.Addr
 }
 
 // Cache configures a block's cache.
@@ -67,6 +138,15 @@ type Cache struct {
 	// VerifyStale asks upstream first, and serves a stale answer only if that
 	// fails or is slow. Otherwise it is served at once and refreshed afterwards.
 	VerifyStale bool
+	// VerifyTimeout is how long VerifyStale waits, and StaleTTL the TTL of a stale
+	// answer. Zero takes the default.
+	VerifyTimeout, StaleTTL time.Duration
+	// StaleRecheck is how long after a failed refresh a stale answer is served
+	// without asking again. Zero means FailureTTL.
+	StaleRecheck time.Duration
+	// PreferPositive serves a positive answer for as long as Stale allows, even
+	// if the name has since been denied.
+	PreferPositive bool
 }
 
 // CacheClass bounds either the positive or the negative answers of a cache.

@@ -9,12 +9,12 @@
 package corefile
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/keeldns/keeldns/resolver"
@@ -40,6 +40,12 @@ type Config struct {
 	// Health, Ready and Metrics are the host:port addresses to serve HTTP on,
 	// each once. An empty host is the wildcard address.
 	Health, Ready, Metrics []string
+	// Pprof has the addresses to serve /debug/pprof on, in the same form.
+	Pprof []string
+	// BlockProfileRate is for [runtime.SetBlockProfileRate]; 0 is off.
+	BlockProfileRate int
+	// Debug asks for log lines of the debug level.
+	Debug bool
 	// Lameduck is how long to go on serving after being told to stop.
 	Lameduck time.Duration
 	// Reload is how often to look for a changed Corefile, give or take half of
@@ -48,7 +54,24 @@ type Config struct {
 	// Notes has a "file:line: ..." for everything that was accepted but does not
 	// do what it says.
 	Notes []string
+	// Files are the other files that were read: imports, certificates and keys.
+	// Hosts files and resolv.conf files are followed by what uses them.
+	Files []string
+
+	// inputs is what Changed looks at again.
+	inputs inputs
 }
+
+// Hash identifies what the configuration does, in 16 hexadecimal digits. It
+// ignores comments, layout and how the text is divided into files.
+func (c *Config) Hash() string {
+	sum := sha256.Sum256([]byte(c.String()))
+	return hex.EncodeToString(sum[:8])
+}
+
+// Changed reports whether one of Files now reads differently, or an import's
+// pattern matches other files. It does not look at the Corefile itself.
+func (c *Config) Changed() bool { return c.inputs.changed() }
 
 // Source is where a forward gets its upstreams.
 type Source struct {
@@ -57,6 +80,8 @@ type Source struct {
 	// Targets are the upstreams or, with a Service, the fallback.
 	Targets []Target
 	Policy  Policy
+	// TLS has the certificates for the Targets that use TLS.
+	TLS TLS
 }
 
 // Service names a Kubernetes Service.
@@ -66,6 +91,10 @@ type Service struct{ Namespace, Name string }
 type Target struct {
 	Addr netip.AddrPort
 	File string
+	// TLS is set for a tls:// address. Its certificate must be valid for
+	// ServerName or, if that is empty, for the address.
+	TLS        bool
+	ServerName string
 }
 
 // Policy is the policy option of a forward.
@@ -81,13 +110,7 @@ const (
 
 // Load reads and parses the Corefile at path, which may be a pipe.
 func Load(path string) (*Config, error) {
-	// Without O_NONBLOCK, opening a FIFO that has no writer would never return.
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +118,8 @@ func Load(path string) (*Config, error) {
 }
 
 // Parse parses a Corefile of at most 1 MiB. The error has one line for each
-// mistake, in the form "name:line: ...".
+// mistake, in the form "name:line: ...". No file called name need exist, but
+// imports are looked for in its directory.
 func Parse(name string, data []byte) (*Config, error) {
 	return parse(name, data, host{lookupEnv: os.LookupEnv, interfaces: sync.OnceValues(systemInterfaces)})
 }
