@@ -22,6 +22,7 @@ import (
 type Host struct {
 	plan   *failopen.Plan
 	keeper *failopen.Keeper
+	report *failopen.Report
 	log    *slog.Logger
 }
 
@@ -37,14 +38,18 @@ func NewHost(cfg HostConfig) (*Host, error) {
 		return nil, err
 	}
 	plan := failopen.NewPlan(spec, log)
-	plan.Bypass = cfg.Bypass
-	return &Host{plan: plan, keeper: failopen.NewKeeper(plan, report), log: log}, nil
+	plan.Bypass, plan.SkipRules, plan.SkipAddresses = cfg.Bypass, cfg.SkipRules, cfg.SkipAddresses
+	return &Host{plan: plan, keeper: failopen.NewKeeper(plan, report), report: report, log: log}, nil
 }
+
+// CheckLocalIPs fails if IPVS holds one of ips, for kube-proxy or kube-router, as
+// [Host.Attach] would. It changes nothing, and needs no privilege.
+func CheckLocalIPs(ips []netip.Addr) error { return failopen.CheckLocal(ips) }
 
 // Attach installs the rules and puts the addresses on the loopback link. Bind
 // the listeners first, with IP_FREEBIND, so that no query finds an address
 // without a socket. An address that is already on the node is used as it is,
-// unless kube-proxy holds it for IPVS.
+// unless IPVS holds it.
 //
 // If the listeners answer, queries come to them from the moment that it returns.
 // Attach is safe to repeat, and undoes its changes if it fails. A kernel that

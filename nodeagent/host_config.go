@@ -41,6 +41,11 @@ type HostConfig struct {
 	// Bypass keeps the rules current, but attracts no query. Unlike [SetBypass] it
 	// leaves nothing on the node, and has no effect on another daemon.
 	Bypass bool
+	// SkipRules writes no rules, so that nothing fails open and no ClusterIP is taken
+	// over. It rules out Intercept, Tracked and Bypass.
+	SkipRules bool
+	// SkipAddresses leaves it to something else to put LocalIPs on the node.
+	SkipAddresses bool
 	// UpstreamMark is the SO_MARK of sockets whose queries are never drawn to the
 	// daemon: its own upstream sockets must have it. Those of sockets with
 	// ProbeMark reach a local IP's listener even without a lease, as a liveness
@@ -60,6 +65,9 @@ func (cfg HostConfig) spec() (rules.Spec, error) {
 	}
 	if len(cfg.LocalIPs) == 0 && len(cfg.Intercept) == 0 {
 		return spec, errors.New("no local IP given, and nothing to intercept")
+	}
+	if cfg.SkipRules && (len(cfg.Intercept) > 0 || cfg.Tracked || cfg.Bypass) {
+		return spec, errors.New("interception, tracking and bypass all need the rules")
 	}
 	for _, mark := range []uint32{spec.UpstreamMark, spec.ProbeMark} {
 		if mark&takenMarkBits != 0 {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -76,12 +77,23 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 type reloads struct {
 	failures  prometheus.Counter
 	current   prometheus.Gauge
-	lastFault string
+	lastFault string // as last logged
+	fault     *atomic.Pointer[string]
+}
+
+// lastError says why the files last read are not in force, or is "" if they are.
+// It may be called from any goroutine.
+func (r *reloads) lastError() string {
+	if fault := r.fault.Load(); fault != nil {
+		return *fault
+	}
+	return ""
 }
 
 func newReloads(reg prometheus.Registerer) reloads {
 	auto := promauto.With(reg)
 	r := reloads{
+		fault:    new(atomic.Pointer[string]),
 		failures: auto.NewCounter(prometheus.CounterOpts{Name: "coredns_reload_failed_total", Help: "Changed Corefiles that could not be loaded."}),
 		current:  auto.NewGauge(prometheus.GaugeOpts{Name: "keeldns_config_current", Help: "1 if the Corefile last read is the one in force."}),
 	}
@@ -115,9 +127,11 @@ func (d *daemon) reload(ctx context.Context) {
 	switch err := d.tryReload(ctx); {
 	case err == nil:
 		r.lastFault = ""
+		r.fault.Store(nil)
 		r.current.Set(1)
 	case err.Error() != r.lastFault:
 		r.lastFault = err.Error()
+		r.fault.Store(new(err.Error()))
 		r.failures.Inc()
 		r.current.Set(0)
 		d.log.Error("reload failed; keeping the last good config", slog.String("error", r.lastFault))

@@ -50,11 +50,10 @@ func NewKeeper(plan *Plan, report *Report) *Keeper {
 func (k *Keeper) Attach() (err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	missing, owned, err := localip.Survey(k.plan.fixed.Local)
+	missing, err := k.survey()
 	if err != nil {
 		return err
 	}
-	k.owned = owned
 	if k.self == nil {
 		if k.self, err = newInstance(); err != nil {
 			return err
@@ -65,15 +64,17 @@ func (k *Keeper) Attach() (err error) {
 			}
 		}()
 	}
-	before, err := k.table.Read()
+	var before *rules.Snapshot
 	wrote := false
-	if err == nil {
-		wrote, err = k.keepRules(time.Now(), before)
+	if !k.plan.SkipRules {
+		if before, err = k.table.Read(); err == nil {
+			wrote, err = k.keepRules(time.Now(), before)
+		}
 	}
 	if errors.Is(err, os.ErrPermission) {
 		return err
 	}
-	k.report.noRules.fail(err)
+	k.report.rules(err)
 	added, err := localip.Add(missing)
 	if err != nil && wrote {
 		return errors.Join(err, k.restore(before))
@@ -140,32 +141,53 @@ func (k *Keeper) Run(ctx context.Context) error {
 func (k *Keeper) check(now time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	found, err := k.table.Read()
-	if err == nil && !now.Before(k.nextWrite) {
-		_, err = k.keepRules(now, found)
-		k.report.noRules.fail(err)
-	}
-	if err == nil {
-		err = k.followActivity(now)
-	}
-	if err != nil && !errors.Is(err, rules.ErrBusy) {
-		k.report.noRules.fail(err)
+	if k.plan.SkipRules {
+		k.report.leases(true, false) // nothing stands between a query and the socket
+	} else {
+		k.checkRules(now)
 	}
 	if !now.Before(k.nextAddresses) {
 		k.nextAddresses = now.Add(addressInterval - checkInterval/2)
-		k.report.noAddress.fail(k.keepAddresses())
+		k.report.addresses(k.keepAddresses())
 	}
 	if k.sweep.pending() && now.After(k.sweep.due) {
 		k.report.noSweep.fail(k.sweep.run(k.known.spec))
 	}
 }
 
-func (k *Keeper) keepAddresses() error {
+func (k *Keeper) checkRules(now time.Time) {
+	found, err := k.table.Read()
+	if err == nil && !now.Before(k.nextWrite) {
+		_, err = k.keepRules(now, found)
+		if k.report.rules(err); err != nil {
+			return
+		}
+	}
+	if err == nil {
+		err = k.followActivity(now)
+	}
+	if err != nil && !errors.Is(err, rules.ErrBusy) {
+		k.report.rules(err)
+	}
+}
+
+// survey returns the addresses that are ours to add.
+func (k *Keeper) survey() ([]netip.Addr, error) {
 	missing, owned, err := localip.Survey(k.plan.fixed.Local)
+	if err != nil {
+		return nil, err
+	}
+	if k.owned = owned; k.plan.SkipAddresses {
+		return nil, nil
+	}
+	return missing, nil
+}
+
+func (k *Keeper) keepAddresses() error {
+	missing, err := k.survey()
 	if err != nil {
 		return err
 	}
-	k.owned = owned
 	var errs error
 	for _, ip := range missing { // singly, so that one that fails does not undo another
 		added, err := localip.Add([]netip.Addr{ip})

@@ -27,6 +27,12 @@ func Installed(source string) ([]netip.AddrPort, error) {
 	return found.Spec.Fallback, nil
 }
 
+// CheckLocal fails if one of ips cannot be served on this node.
+func CheckLocal(ips []netip.Addr) error {
+	_, _, err := localip.Survey(ips)
+	return err
+}
+
 // Bypassed reports whether the node's bypass is on.
 func Bypassed() (bool, error) {
 	found, err := read()

@@ -27,6 +27,9 @@ func (*Keeper) Run(context.Context) error { return errNotLinux }
 // Installed needs Linux.
 func Installed(string) ([]netip.AddrPort, error) { return nil, errNotLinux }
 
+// CheckLocal needs Linux.
+func CheckLocal([]netip.Addr) error { return errNotLinux }
+
 // Bypassed needs Linux.
 func Bypassed() (bool, error) { return false, errNotLinux }
 

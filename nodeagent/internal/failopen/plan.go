@@ -36,6 +36,9 @@ func Routable(ip netip.Addr) bool {
 type Plan struct {
 	// Bypass means that no lease is renewed. It is set before the Plan is first used.
 	Bypass bool
+	// SkipRules and SkipAddresses, set likewise, leave that part of the node as it is.
+	// Leases are renewed even so, since an earlier daemon may have left rules.
+	SkipRules, SkipAddresses bool
 
 	// fixed has the fields that cannot change: all but Fallback, Source, Nameservers and Retired.
 	fixed rules.Spec

@@ -83,7 +83,7 @@ func (k *Keeper) remember(m memory) {
 	k.report.bypass.set(m.switches.Bypass)
 	k.report.configured.set(k.plan.Bypass)
 	k.report.firewall.set(m.switches.Blocked)
-	k.report.backends.Set(float64(len(m.spec.Fallback)))
+	k.report.fallback(m.spec.Fallback)
 	exposed := k.plan.unprotected(m.spec)
 	k.report.noFallback.set(len(exposed) > 0, slog.String("addresses", fmt.Sprint(exposed)))
 }
@@ -100,8 +100,7 @@ func (k *Keeper) followActivity(now time.Time) error {
 	}
 	local, listeners := k.plan.fixed.Local, k.plan.fixed.Listeners
 	lapsed := slices.ContainsFunc(local, func(ip netip.Addr) bool { return !slices.Contains(activity.Alive, ip) })
-	k.report.localLease.Set(level(len(local) > 0 && !lapsed))
-	k.report.hostLease.Set(level(len(listeners) > 0 && activity.Intercepting >= len(listeners)))
+	k.report.leases(len(local) > 0 && !lapsed, len(listeners) > 0 && activity.Intercepting >= len(listeners))
 	if k.known.foreign || found.Writer == 0 || found.Switches.Bypass || k.plan.Bypass {
 		return nil
 	}
@@ -131,11 +130,4 @@ func (k *Keeper) followActivity(now time.Time) error {
 		k.report.writes.Inc()
 	}
 	return err
-}
-
-func level(on bool) float64 {
-	if on {
-		return 1
-	}
-	return 0
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
@@ -17,6 +18,7 @@ type condition struct {
 	level        slog.Level
 	began, ended string
 	on           bool
+	post         func(Condition, bool)
 }
 
 func (c *condition) set(on bool, details ...slog.Attr) {
@@ -24,6 +26,11 @@ func (c *condition) set(on bool, details ...slog.Attr) {
 		return
 	}
 	c.on = on
+	message := c.began
+	for _, detail := range details {
+		message += " (" + detail.String() + ")"
+	}
+	c.post(Condition{c.reason, message}, on)
 	reason := slog.String("reason", c.reason)
 	if on {
 		c.gauge.Set(1)
@@ -45,7 +52,8 @@ func (c *condition) fail(err error) {
 
 // Report is what the operator sees: metrics, and a log line for each change.
 type Report struct {
-	log *slog.Logger
+	log   *slog.Logger
+	board *board
 
 	bypass, configured, firewall, superseded          condition
 	noFallback, noSocketMatch, noRules                condition
@@ -82,11 +90,16 @@ func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error
 			}
 		}
 	}
+	b := new(board)
+	post := map[*prometheus.GaugeVec]func(Condition, bool){
+		aside:    b.listed(func(s *State) *[]Condition { return &s.Aside }),
+		degraded: b.listed(func(s *State) *[]Condition { return &s.Degraded }),
+	}
 	warning := func(vec *prometheus.GaugeVec, reason, began, ended string) condition {
-		return condition{log: log, gauge: vec.WithLabelValues(reason), reason: reason, level: slog.LevelWarn, began: began, ended: ended}
+		return condition{log: log, gauge: vec.WithLabelValues(reason), reason: reason, level: slog.LevelWarn, began: began, ended: ended, post: post[vec]}
 	}
 	return &Report{
-		log: log,
+		log: log, board: b,
 		bypass: warning(aside, "bypass",
 			"stepping aside: bypass is on; end it with `keeldns bypass off`", "bypass is off"),
 		configured: warning(aside, "configured",
@@ -97,6 +110,7 @@ func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error
 		superseded: condition{
 			log: log, gauge: superseded.WithLabelValues(), reason: "superseded", level: slog.LevelInfo,
 			began: "a newer instance looks after the rules", ended: "looking after the rules again",
+			post: func(_ Condition, on bool) { b.update(func(s *State) { s.Superseded = on }) },
 		},
 		noFallback: warning(degraded, "no_fallback",
 			"no fallback backend is known: if keeldns stops, queries to these addresses fail, unless they are ClusterIPs", "every address has a fallback backend"),
@@ -114,4 +128,36 @@ func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error
 		ruleRepairs: repairs.WithLabelValues("rules"), addressRepairs: repairs.WithLabelValues("address"),
 		writes: writes.WithLabelValues(), trialQueries: trials.WithLabelValues(),
 	}, nil
+}
+
+// rules takes the outcome of an attempt to read or write the rules.
+func (r *Report) rules(err error) {
+	if r.noRules.fail(err); err != nil {
+		r.board.update(func(s *State) { s.RuleErrors++ })
+	}
+}
+
+// addresses takes the outcome of an attempt to keep the addresses on the node.
+func (r *Report) addresses(err error) {
+	if r.noAddress.fail(err); err != nil {
+		r.board.update(func(s *State) { s.AddressErrors++ })
+	}
+}
+
+func (r *Report) leases(local, host bool) {
+	r.localLease.Set(level(local))
+	r.hostLease.Set(level(host))
+	r.board.update(func(s *State) { s.LocalLease, s.HostLease = local, host })
+}
+
+func (r *Report) fallback(backends []netip.AddrPort) {
+	r.backends.Set(float64(len(backends)))
+	r.board.update(func(s *State) { s.Fallback = backends })
+}
+
+func level(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
 }

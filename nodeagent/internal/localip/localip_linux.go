@@ -25,10 +25,12 @@ const Metric = 535353
 
 const (
 	loopbackIndex = 1 // in every network namespace
-	ipvsLink      = "kube-ipvs0"
 	dumpAttempts  = 10
 	forever       = 1<<32 - 1
 )
+
+// ipvsLinks are where kube-proxy and kube-router keep the addresses that IPVS serves.
+var ipvsLinks = []string{"kube-ipvs0", "kube-dummy-if"}
 
 type address struct {
 	ip        netip.Addr
@@ -84,7 +86,7 @@ func parse(msg []byte) (address, error) {
 }
 
 // Survey returns those of ips that no link holds, and every address that keeldns
-// put on the node. It fails if kube-proxy holds one of ips for IPVS, which takes
+// put on the node. It fails if one of ips is held for IPVS, which takes
 // the packets before any socket can.
 func Survey(ips []netip.Addr) (missing, owned []netip.Addr, err error) {
 	held, err := list()
@@ -107,8 +109,8 @@ func Survey(ips []netip.Addr) (missing, owned []netip.Addr, err error) {
 		if err != nil {
 			return nil, nil, fmt.Errorf("find the link that holds %s: %w", a.ip, err)
 		}
-		if link.Attrs().Name == ipvsLink {
-			return nil, nil, fmt.Errorf("%s is on %s: with kube-proxy in IPVS mode a ClusterIP cannot be taken over; use a link-local address alone", a.ip, ipvsLink)
+		if name := link.Attrs().Name; slices.Contains(ipvsLinks, name) {
+			return nil, nil, fmt.Errorf("%s is on %s: in IPVS mode a ClusterIP cannot be taken over; use a link-local address alone", a.ip, name)
 		}
 	}
 	return missing, owned, nil
