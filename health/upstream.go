@@ -26,4 +26,6 @@ type Upstream struct {
 	// Reason tells an operator why the upstream is not Ready, such as
 	// "node3 is cordoned".
 	Reason string
+	// TLS means that it is asked over TLS, and must never be sent plain text.
+	TLS bool
 }

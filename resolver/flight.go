@@ -1,7 +1,9 @@
 package resolver
 
 import (
+	"cmp"
 	"log/slog"
+	"math"
 	"net/netip"
 	"sync"
 
@@ -32,6 +34,18 @@ type forward struct {
 	flights  map[wire.Key]*flight
 	waiters  int
 	byClient map[netip.Addr]int
+}
+
+func newForward(f Forward, z *zoneParser) *forward {
+	return &forward{
+		from:      z.one(f.From),
+		except:    z.all(f.Except),
+		poolKey:   poolKey{upstreams: f.Upstreams, forceTCP: f.ForceTCP},
+		preferUDP: f.PreferUDP,
+		limit:     min(cmp.Or(max(f.MaxConcurrent, 0), defaultMaxConcurrent), math.MaxInt32),
+		flights:   make(map[wire.Key]*flight),
+		byClient:  make(map[netip.Addr]int),
+	}
 }
 
 // flight is one question on its way upstream, for however many clients.
