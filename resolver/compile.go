@@ -19,9 +19,10 @@ const defaultMaxConcurrent = 1000
 
 // block is a [Block] in the form that the path of a query reads.
 type block struct {
-	config Block
-	zones  []string // sorted, each once
-	log    []wire.Zone
+	resolver *Resolver
+	config   Block
+	zones    []string // sorted, each once
+	log      []wire.Zone
 	*state
 }
 
@@ -48,7 +49,7 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 	var z zoneParser
 	tables := make(map[netip.AddrPort][]*route)
 	for _, config := range c.Blocks {
-		b := &block{config: config, log: z.all(config.Log)}
+		b := &block{resolver: r, config: config, log: z.all(config.Log)}
 		for _, rt := range config.Routes {
 			if !rt.Addr.IsValid() || rt.Addr.Port() == 0 {
 				return nil, nil, fmt.Errorf("zone %s needs an address and a port, not %v", rt.Zone, rt.Addr)

@@ -129,7 +129,7 @@ func (req *request) answer(out []byte, hit cache.Hit, from origin) []byte {
 		limit = dns.MaxMsgSize
 	}
 	if hit.Stale {
-		style.EDE = wire.EDEStale
+		style.Options = wire.EDEStale
 		req.counts.stale.Add(1)
 	}
 	if req.route.block.config.LoadBalance {
@@ -145,6 +145,21 @@ func (req *request) refuse(out []byte, rcode int) []byte {
 	out = req.Reject(out, rcode)
 	req.account(len(out), rcode, fromServer)
 	return out
+}
+
+// deliver answers a request that has been waiting. It does not block, but it may
+// start another lookup, so the caller must hold no lock.
+func (req *request) deliver(hit cache.Hit, from origin) {
+	defer req.endpoint.waiting.Done()
+	req.client.Path.Reply(&req.client, func(out []byte) []byte { return req.answer(out, hit, from) })
+}
+
+// failed logs, if the block says so, that a lookup got no answer.
+func (b *block) failed(key wire.Key, upstreams string, err error) {
+	if b.config.Errors && b.resolver.errorLogs.Allow() {
+		b.resolver.log.Error("lookup failed", slog.String("name", key.Name()), slog.String("type", dns.Type(key.Type()).String()),
+			slog.String("upstreams", upstreams), slog.String("error", err.Error()))
+	}
 }
 
 func (req *request) account(size, rcode int, from origin) {

@@ -7,6 +7,7 @@
 package cache
 
 import (
+	"cmp"
 	"hash/maphash"
 	"math/bits"
 	"sync"
@@ -17,7 +18,8 @@ import (
 )
 
 const (
-	// StaleTTL is the most that a stale answer's TTL can be, in seconds.
+	// StaleTTL is the most that a stale answer's TTL can be, in seconds, unless
+	// the policy sets it.
 	StaleTTL = 5
 	// refreshRest is how long one caller has the job of refreshing an entry.
 	refreshRest = 5 * time.Second
@@ -39,7 +41,13 @@ type Policy struct {
 	FailureTTL time.Duration
 	Stale      time.Duration
 	// Verify makes a client wait for a refresh before it gets a stale answer.
-	Verify          bool
+	Verify bool
+	// StaleTTL, unless 0, is the TTL of a stale answer.
+	StaleTTL uint32
+	// StaleRecheck, unless 0, takes the place of FailureTTL for a failed refresh.
+	StaleRecheck time.Duration
+	// PreferPositive lets no denial displace a positive answer that is usable.
+	PreferPositive  bool
 	KeepTTL         bool
 	PrefetchHits    uint32
 	PrefetchGap     time.Duration
@@ -63,29 +71,6 @@ type Cache struct {
 	_       [64]byte // keeps writers off the readers' cache line
 	mu      sync.Mutex
 	classes [2]fifos
-}
-
-type entry struct {
-	chain   atomic.Pointer[entry]
-	key     wire.Key
-	answer  wire.Answer
-	expires time.Duration
-	ttl     uint32
-	uses    atomic.Uint32 // saturates at maxUses
-
-	staleUntil   atomic.Int64
-	failedUntil  atomic.Int64
-	refreshAfter atomic.Int64
-	lastHit      atomic.Int64
-	hits         atomic.Uint32 // saturates at PrefetchHits
-
-	hash   uint32 // of the name
-	backup bool
-	class  Class
-
-	// These belong to the writer.
-	queue        *queue
-	older, newer *entry
 }
 
 // New returns an empty cache.
@@ -112,11 +97,7 @@ type Hit struct {
 
 // Lookup finds the answer for a key.
 func (c *Cache) Lookup(key []byte, now time.Duration) Hit {
-	hash := uint32(maphash.Bytes(c.seed, wire.KeyName(key)))
-	e := c.bucket(hash).Load()
-	for e != nil && (e.hash != hash || string(e.key) != string(key)) {
-		e = e.chain.Load()
-	}
+	e := c.find(key, c.hash(wire.KeyName(key)))
 	if e == nil {
 		return Hit{}
 	}
@@ -134,13 +115,23 @@ func (c *Cache) Lookup(key []byte, now time.Duration) Hit {
 	if int64(now) >= e.staleUntil.Load() {
 		return Hit{}
 	}
-	hit.Stale, hit.TTL = true, min(e.ttl, StaleTTL)
+	hit.Stale, hit.TTL = true, cmp.Or(c.policy.StaleTTL, min(e.ttl, StaleTTL))
 	if c.policy.Verify {
 		hit.Verify = int64(now) >= e.failedUntil.Load()
 	} else {
 		hit.Refresh = e.claimRefresh(now)
 	}
 	return hit
+}
+
+func (c *Cache) hash(name []byte) uint32 { return uint32(maphash.Bytes(c.seed, name)) }
+
+func (c *Cache) find(key []byte, hash uint32) *entry {
+	e := c.bucket(hash).Load()
+	for e != nil && (e.hash != hash || !e.hasKey(key)) {
+		e = e.chain.Load()
+	}
+	return e
 }
 
 func (c *Cache) bucket(hash uint32) *atomic.Pointer[entry] {
@@ -161,16 +152,6 @@ func (c *Cache) prefetchDue(e *entry, now time.Duration) bool {
 	}
 	window := time.Duration(e.ttl) * (time.Second / 100) * time.Duration(p.PrefetchPercent)
 	return e.answer.Kind != wire.Failure && e.expires-now <= window && e.claimRefresh(now)
-}
-
-func (e *entry) claimRefresh(now time.Duration) bool {
-	after := e.refreshAfter.Load()
-	return int64(now) >= after && e.refreshAfter.CompareAndSwap(after, int64(now+refreshRest))
-}
-
-// usable reports whether e may still be served, fresh or stale.
-func (e *entry) usable(now time.Duration) bool {
-	return now < e.expires || int64(now) < e.staleUntil.Load()
 }
 
 // Usage is the size of one class.

@@ -3,6 +3,7 @@ package cache
 import (
 	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -26,32 +27,37 @@ func key(name string, qtype uint16) wire.Key {
 
 func name(i int) wire.Key { return key(fmt.Sprintf("n%d.test.", i), dns.TypeA) }
 
-// answer makes an answer that can be stored under any key, though not rendered.
-func answer(t *testing.T, rcode int, records ...string) *wire.Answer {
-	t.Helper()
-	packet, err := dnstest.Query{Msg: new(dns.Msg).SetQuestion("a.test.", dns.TypeA)}.Reply(rcode, records...).Pack()
-	if err != nil {
-		t.Fatal(err)
+// answerFor makes the answer for any key.
+type answerFor func(wire.Key) *wire.Answer
+
+func answer(t *testing.T, rcode int, records ...string) answerFor {
+	m := dnstest.Query{Msg: new(dns.Msg).SetQuestion("a.test.", dns.TypeA)}.Reply(rcode, records...)
+	return func(k wire.Key) *wire.Answer {
+		a, err := wire.Compose(k, m.Copy())
+		if err != nil {
+			t.Error(err)
+		}
+		if len(m.Answer) > 0 {
+			a.Kind = wire.Success // whatever the type
+		}
+		return a
 	}
-	a, err := wire.NewAnswer(key("a.test.", dns.TypeA), packet)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return a
 }
 
-func address(t *testing.T) *wire.Answer { return answer(t, dns.RcodeSuccess, "@ 30 IN A 192.0.2.1") }
+func address(t *testing.T) answerFor { return answer(t, dns.RcodeSuccess, "@ 30 IN A 192.0.2.1") }
+
+func (c *Cache) add(k wire.Key, a answerFor) { c.Store(k, a(k), false, 0) }
 
 func (c *Cache) has(k wire.Key) bool { return c.Lookup([]byte(k), 0).Answer != nil }
 
 func TestJunkDoesNotEvictHotNames(t *testing.T) {
 	c, a := New(policy(1000)), address(t)
 	for i := range 800 {
-		c.Store(name(i), a, false, 0)
+		c.add(name(i), a)
 		c.has(name(i))
 	}
 	for i := range 50000 {
-		c.Store(name(1000+i), a, false, 0)
+		c.add(name(1000+i), a)
 	}
 	for i := range 800 {
 		if !c.has(name(i)) {
@@ -67,12 +73,12 @@ func TestNameThatReturnsDuringAFloodIsKept(t *testing.T) {
 	c, a := New(policy(1000)), address(t)
 	kept := 0
 	for i := range 40000 {
-		c.Store(name(1000+i), a, false, 0)
+		c.add(name(1000+i), a)
 		if i%1500 == 0 { // less often than the cache turns over
 			if c.has(name(0)) {
 				kept++
 			} else {
-				c.Store(name(0), a, false, 0)
+				c.add(name(0), a)
 			}
 		}
 	}
@@ -84,10 +90,10 @@ func TestNameThatReturnsDuringAFloodIsKept(t *testing.T) {
 func TestBytesAreBounded(t *testing.T) {
 	c, small := New(policy(10000)), address(t)
 	huge := answer(t, dns.RcodeSuccess, "@ 30 IN A 192.0.2.1", "@ 30 IN TXT "+strings.Repeat(strings.Repeat("x", 250)+" ", 240))
-	c.Store(name(0), small, false, 0)
+	c.add(name(0), small)
 	c.has(name(0))
 	for i := range 1000 {
-		c.Store(name(1+i), huge, false, 0)
+		c.add(name(1+i), huge)
 	}
 	if u := c.Usage(Success); u.Bytes > 10000*BytesPerEntry || u.Entries > 64/largeWeight+2 || u.Entries < 50/largeWeight || !c.has(name(0)) {
 		t.Errorf("usage is %+v, and the hot name is held: %v", u, c.has(name(0)))
@@ -96,10 +102,10 @@ func TestBytesAreBounded(t *testing.T) {
 
 func TestTypesOfOneNameAreBounded(t *testing.T) {
 	c, a := New(policy(10000)), address(t)
-	c.Store(key("a.test.", dns.TypeA), a, false, 0)
+	c.add(key("a.test.", dns.TypeA), a)
 	c.has(key("a.test.", dns.TypeA))
 	for qtype := range uint16(1000) {
-		c.Store(key("a.test.", 1000+qtype), a, false, 0)
+		c.add(key("a.test.", 1000+qtype), a)
 	}
 	if u := c.Usage(Success); u.Entries != maxPerName || !c.has(key("a.test.", dns.TypeA)) {
 		t.Errorf("usage is %+v", u)
@@ -107,7 +113,7 @@ func TestTypesOfOneNameAreBounded(t *testing.T) {
 }
 
 func TestRandomUseKeepsTableAndQueuesInStep(t *testing.T) {
-	answers := []*wire.Answer{
+	answers := []answerFor{
 		address(t), answer(t, dns.RcodeNameError, dnstest.SOA), answer(t, dns.RcodeNameError), answer(t, dns.RcodeServerFailure),
 	}
 	for seed := range uint64(50) {
@@ -117,7 +123,7 @@ func TestRandomUseKeepsTableAndQueuesInStep(t *testing.T) {
 		c := New(p)
 		for now := time.Duration(0); now < 10*time.Minute; now += 300 * time.Millisecond {
 			k := key(fmt.Sprintf("n%d.", rng.IntN(40)), uint16(rng.IntN(3)))
-			if a := answers[rng.IntN(len(answers))]; rng.IntN(2) == 0 {
+			if a := answers[rng.IntN(len(answers))](k); rng.IntN(2) == 0 {
 				c.Lookup([]byte(k), now)
 			} else if c.Store(k, a, false, now); a.Kind != wire.Failure {
 				if hit := c.Lookup([]byte(k), now); hit.Answer != nil && hit.Answer.Kind != a.Kind {
@@ -144,13 +150,13 @@ func TestReadersNeverMissANameBeingReplaced(t *testing.T) {
 	c, a := New(policy(100)), address(t)
 	keys := []wire.Key{key("a.test.", 1), key("a.test.", 2), key("a.test.", 3)}
 	for _, k := range keys {
-		c.Store(k, a, false, 0)
+		c.add(k, a)
 	}
 	var all sync.WaitGroup
 	for _, k := range keys {
 		all.Go(func() {
 			for range 20000 {
-				c.Store(k, a, false, 0)
+				c.add(k, a)
 			}
 		})
 		all.Go(func() {
@@ -163,4 +169,47 @@ func TestReadersNeverMissANameBeingReplaced(t *testing.T) {
 		})
 	}
 	all.Wait()
+}
+
+func TestEntriesOfEverySizeKeepTheirBytes(t *testing.T) {
+	c := New(policy(1000))
+	for size := range 255 {
+		k := key(fmt.Sprintf("n%d.", size), dns.TypeTXT)
+		a := answer(t, dns.RcodeSuccess, "@ 30 IN TXT x"+strings.Repeat("x", size))(k)
+		c.Store(k, a, false, 0)
+		if got := c.Lookup([]byte(k), 0).Answer; !reflect.DeepEqual(got, a) {
+			t.Fatalf("%v came back as %v", a, got)
+		}
+	}
+}
+
+func TestStoreAllocatesOnce(t *testing.T) {
+	c, k := New(policy(10)), key("kubernetes.default.svc.cluster.local.", dns.TypeA)
+	a := address(t)(k)
+	if n := testing.AllocsPerRun(100, func() { c.Store(k, a, false, 0) }); n != 1 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+func TestPeekLeavesNoTraceAndFlushRemoves(t *testing.T) {
+	c, a := New(policy(100)), address(t)
+	keys := []wire.Key{key("a.test.", dns.TypeA), key("a.test.", dns.TypeMX), key("b.a.test.", dns.TypeA), key("c.test.", dns.TypeA)}
+	for _, k := range keys {
+		c.add(k, a)
+	}
+	if held, ok := c.Peek([]byte(keys[0]), time.Second); !ok || held.Expires != 30*time.Second || c.find([]byte(keys[0]), c.hash([]byte(wire.KeyName(keys[0])))).uses.Load() != 0 {
+		t.Errorf("held is %+v, %v", held, ok)
+	}
+	if _, ok := c.Peek([]byte(keys[0]), time.Minute); ok {
+		t.Error("an answer that cannot be served is held")
+	}
+	if n := c.FlushName(wire.Zone(wire.KeyName(keys[0]))); n != 2 || c.has(keys[1]) || !c.has(keys[2]) {
+		t.Errorf("flushing a name removed %d", n)
+	}
+	if n := c.Flush(func(k wire.Key) bool { return k == keys[2] }); n != 1 || !c.has(keys[3]) {
+		t.Errorf("flushing a key removed %d", n)
+	}
+	if n := c.Flush(nil); n != 1 || c.Usage(Success) != (Usage{}) {
+		t.Errorf("flushing all removed %d, and left %+v", n, c.Usage(Success))
+	}
 }

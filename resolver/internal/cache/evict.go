@@ -3,7 +3,6 @@ package cache
 import (
 	"hash/maphash"
 	"time"
-	"unsafe"
 )
 
 const (
@@ -39,13 +38,22 @@ func (f *fifos) init(capacity int) {
 	f.ghosts = make([]uint32, min(max(capacity, 1), maxBuckets))
 }
 
+func (f *fifos) queueOf(e *entry) *queue {
+	if e.inMain {
+		return &f.main
+	}
+	return &f.small
+}
+
 func (f *fifos) ghost(fingerprint uint32) *uint32 {
 	return &f.ghosts[fingerprint%uint32(len(f.ghosts))]
 }
 
 func (f *fifos) remembers(fingerprint uint32) bool { return *f.ghost(fingerprint) == fingerprint }
 
-func (c *Cache) fingerprint(e *entry) uint32 { return uint32(maphash.String(c.seed, string(e.key))) }
+func (c *Cache) fingerprint(e *entry) uint32 {
+	return uint32(maphash.Bytes(c.seed, e.question())) + uint32(e.keyBits)
+}
 
 // evict brings f back within its bounds.
 func (c *Cache) evict(f *fifos, now time.Duration) {
@@ -61,6 +69,7 @@ func (c *Cache) evict(f *fifos, now time.Duration) {
 			chances--
 			e.uses.Store(uses - 1)
 			from.unlink(e)
+			e.inMain = true
 			f.main.push(e)
 			continue
 		}
@@ -78,12 +87,10 @@ type queue struct {
 	entries, bytes, weight int
 }
 
-func (e *entry) size() int { return int(unsafe.Sizeof(*e)) + len(e.key) + e.answer.Size() }
-
 func (e *entry) weight() int { return e.size() + (largeWeight-1)*max(e.size()-largeEntry, 0) }
 
 func (q *queue) push(e *entry) {
-	e.queue, e.older, e.newer = q, q.newest, nil
+	e.older, e.newer = q.newest, nil
 	if q.newest == nil {
 		q.oldest = e
 	} else {
@@ -106,7 +113,7 @@ func (q *queue) unlink(e *entry) {
 	} else {
 		e.newer.older = e.older
 	}
-	e.queue, e.older, e.newer = nil, nil, nil
+	e.older, e.newer = nil, nil
 	q.entries--
 	q.bytes -= e.size()
 	q.weight -= e.weight()

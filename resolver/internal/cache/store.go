@@ -1,7 +1,7 @@
 package cache
 
 import (
-	"hash/maphash"
+	"cmp"
 	"time"
 
 	"github.com/keeldns/keeldns/resolver/internal/wire"
@@ -17,8 +17,10 @@ const (
 // Store records the outcome of asking upstream, and returns the TTL to serve it
 // with. A backup's answer is kept briefly, and never served stale.
 func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Duration) uint32 {
-	e := &entry{key: key, answer: *a, backup: backup, class: Denial}
-	e.hash = uint32(maphash.String(c.seed, string(wire.KeyName(key))))
+	var buf [wire.MaxKey]byte
+	k := append(buf[:0], key...)
+	e := newEntry(k, a)
+	e.hash, e.backup, e.class = c.hash(e.name()), backup, Denial
 	if a.Kind == wire.Success {
 		e.class = Success
 	}
@@ -27,17 +29,19 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.find(e)
-	switch a.Kind {
-	case wire.Partial:
+	old := c.find(k, e.hash)
+	good := old != nil && old.answer.Kind != wire.Failure && old.usable(now)
+	switch {
+	case a.Kind == wire.Partial:
 		return wire.OwnTTLs
-	case wire.Failure:
-		until := now + c.policy.FailureTTL
-		if old != nil && old.answer.Kind != wire.Failure && old.usable(now) {
-			old.failedUntil.Store(int64(until))
-			old.refreshAfter.Store(int64(until))
-		} else if enabled && until > now {
-			e.expires = until
+	case good && (a.Kind == wire.Failure || c.policy.PreferPositive && old.class == Success && e.class != Success):
+		until := now + cmp.Or(c.policy.StaleRecheck, c.policy.FailureTTL)
+		old.failedUntil.Store(int64(until))
+		old.refreshAfter.Store(int64(until))
+		return 0
+	case a.Kind == wire.Failure:
+		if enabled && c.policy.FailureTTL > 0 {
+			e.expires = now + c.policy.FailureTTL
 			c.put(e, old, now)
 		}
 		return 0
@@ -54,7 +58,7 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	if backup && old != nil && !old.backup && old.answer.Kind != wire.Failure && now < old.expires {
 		return ttl // a prefetch must not trade the first server's answer for a backup's
 	}
-	if !backup {
+	if !backup && !c.policy.PreferPositive {
 		c.disprove(e)
 	}
 	if e.ttl == 0 {
@@ -72,18 +76,6 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	return ttl
 }
 
-func (c *Cache) find(like *entry) *entry {
-	e := c.bucket(like.hash).Load()
-	for e != nil && e.key != like.key {
-		e = e.chain.Load()
-	}
-	return e
-}
-
-func (e *entry) sameName(other *entry) bool {
-	return e.hash == other.hash && wire.KeyName(e.key) == wire.KeyName(other.key)
-}
-
 // disprove stops the other types of a name from being served stale, if they differ
 // from latest on whether it exists. They live out their TTL, since some servers
 // deny a name when only a type is missing.
@@ -99,16 +91,13 @@ func (c *Cache) disprove(latest *entry) {
 // old, and at the end of the chain, so that a concurrent reader finds one of them.
 func (c *Cache) put(e, old *entry, now time.Duration) {
 	f := &c.classes[e.class]
-	to := &f.small
 	if old != nil {
 		e.uses.Store(old.uses.Load())
 		e.hits.Store(old.hits.Load())
 		e.lastHit.Store(old.lastHit.Load())
-		if old.queue == &c.classes[old.class].main {
-			to = &f.main
-		}
-	} else if f.remembers(c.fingerprint(e)) {
-		to = &f.main
+		e.inMain = old.inMain
+	} else {
+		e.inMain = f.remembers(c.fingerprint(e))
 	}
 
 	var coldest *entry
@@ -122,7 +111,7 @@ func (c *Cache) put(e, old *entry, now time.Duration) {
 		link = &other.chain
 	}
 	link.Store(e)
-	to.push(e)
+	f.queueOf(e).push(e)
 	if old != nil {
 		c.remove(old)
 	} else if siblings >= maxPerName {
@@ -139,5 +128,5 @@ func (c *Cache) remove(e *entry) {
 		link = &link.Load().chain
 	}
 	link.Store(e.chain.Load())
-	e.queue.unlink(e)
+	c.classes[e.class].queueOf(e).unlink(e)
 }

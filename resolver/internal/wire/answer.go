@@ -2,11 +2,8 @@ package wire
 
 import (
 	"errors"
-	"fmt"
 	"math"
-	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/miekg/dns"
 )
@@ -31,24 +28,53 @@ const (
 // Answer is a reply in the form in which it is cached: compressed, without an
 // OPT record, and with the place of each record noted. It is immutable.
 type Answer struct {
-	msg     []byte
-	records []record
+	// data is the message and then a [record] for each of its records. The
+	// question is in lower case, so it serves as the key too.
+	data []byte
 	// TTL is the shortest lifetime of any record, in seconds.
-	TTL  uint32
-	Kind Kind
+	TTL     uint32
+	msgSize uint16
+	Kind    Kind
 }
 
-type record struct {
-	ttl, end uint16 // offsets of its TTL and of what follows it
-	// run is the size of the A or AAAA RRset that it starts, and otherwise 0.
-	run uint16
-}
+// record says where the parts of a record are.
+type record [recordLen]byte
+
+const (
+	recordLen = 6
+	// From a record's TTL: back to its type, and on to its data.
+	toType, toData = 4, 6
+)
+
+func (r *record) ttl() int { return int(be.Uint16(r[0:])) }
+func (r *record) end() int { return int(be.Uint16(r[2:])) }
+
+// run is the size of the A or AAAA RRset that r starts, and otherwise 0.
+func (r *record) run() int { return int(be.Uint16(r[4:])) }
+
+func (a *Answer) records() int { return (len(a.data) - int(a.msgSize)) / recordLen }
+
+func (a *Answer) record(i int) *record { return (*record)(a.data[int(a.msgSize)+i*recordLen:]) }
 
 // Rcode is the response code.
-func (a *Answer) Rcode() int { return int(a.msg[3] & maskRcode) }
+func (a *Answer) Rcode() int { return Rcode(a.data) }
 
-// Size is the number of heap bytes behind a.
-func (a *Answer) Size() int { return cap(a.msg) + 6*cap(a.records) }
+// Size is the number of bytes behind a.
+func (a *Answer) Size() int { return len(a.data) }
+
+// CopyTo returns a with its bytes in room, which must hold [Answer.Size] of them.
+func (a *Answer) CopyTo(room []byte) Answer {
+	moved := *a
+	moved.data = room[:copy(room, a.data)]
+	return moved
+}
+
+// Question returns the start of a's key: all but the DO and CD bits. The name
+// in it must be nameLen bytes long. The caller must not change it.
+func (a *Answer) Question(nameLen int) []byte { return a.data[HeaderLen : HeaderLen+nameLen+4] }
+
+// Msg unpacks a.
+func (a *Answer) Msg() (*dns.Msg, error) { return unpackWhole(a.data[:a.msgSize]) }
 
 // Truncated reports whether a packet of at least HeaderLen bytes has TC set.
 func Truncated(packet []byte) bool { return be.Uint16(packet[2:])&flagTC != 0 }
@@ -71,164 +97,109 @@ func RcodeName(rcode int) string {
 func NewFailure(key Key, rcode int) *Answer {
 	msg := make([]byte, HeaderLen, HeaderLen+len(key))
 	msg[3], msg[5] = byte(rcode), 1
-	return &Answer{msg: append(msg, key.question()...), Kind: Failure}
+	msg = append(msg, key.question()...)
+	return &Answer{data: msg, msgSize: uint16(len(msg)), Kind: Failure}
 }
 
-// NewAnswer checks and packs a reply that [Matches] the request for key.
-func NewAnswer(key Key, reply []byte) (*Answer, error) {
-	m, err := unpackWhole(reply)
-	if err != nil {
-		return nil, err
+// NewAnswer checks and packs a reply that [Matches] the request for key. It
+// keeps no reference to reply.
+func NewAnswer(key Key, reply []byte) (a *Answer, err error) {
+	var p repacker
+	if msg, ok := p.repack(key, reply); ok {
+		a, err = seal(msg)
+	} else {
+		a, err = newAnswerGeneral(key, reply)
 	}
-	switch {
-	case m.Rcode > maskRcode || m.Rcode == dns.RcodeFormatError:
-		// These are about our request, and would mislead the client about its own.
+	if err == nil && a.lame() {
 		return NewFailure(key, dns.RcodeServerFailure), nil
-	case m.Rcode != dns.RcodeSuccess && m.Rcode != dns.RcodeNameError && m.Rcode != dns.RcodeYXDomain:
-		return NewFailure(key, m.Rcode), nil
-	case len(m.Question) != 1:
-		return nil, errors.New("the reply has no question")
 	}
+	return a, err
+}
 
-	name := key.Name()
-	m.Question[0].Name = name
-	m.Extra = slices.DeleteFunc(m.Extra, hopByHop)
-	a := &Answer{TTL: math.MaxInt32, Kind: classify(m)}
-	if a.Kind == Failure {
-		return NewFailure(key, dns.RcodeServerFailure), nil
-	}
-	for _, section := range [...][]dns.RR{m.Answer, m.Ns, m.Extra} {
-		for _, rr := range section {
-			if err := a.normalise(rr, name); err != nil {
-				return nil, err
-			}
-		}
-	}
-	m.Compress = true
-	packed, err := m.Pack()
-	if err != nil {
-		return nil, fmt.Errorf("repacking the reply: %w", err)
-	}
-	if len(packed) > dns.MaxMsgSize {
+// lame reports whether a is from a server that does not recurse for us. With our
+// RA bit it would pass for NODATA.
+func (a *Answer) lame() bool {
+	return a.Kind == Uncacheable && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && be.Uint16(a.data[6:]) == 0
+}
+
+// seal copies a packed message into an answer, and works out its kind, its
+// lifetime and the places of its records.
+func seal(msg []byte) (*Answer, error) {
+	if len(msg) > dns.MaxMsgSize {
 		return nil, errors.New("the reply is too long once repacked")
 	}
-	a.msg = slices.Clone(packed)
-	if err := a.index(m, HeaderLen+len(key.question())); err != nil {
-		return nil, err
+	answers, authority := int(be.Uint16(msg[6:])), int(be.Uint16(msg[8:]))
+	all := answers + authority + int(be.Uint16(msg[10:]))
+	a := &Answer{data: make([]byte, len(msg)+all*recordLen), msgSize: uint16(len(msg)), TTL: math.MaxInt32}
+	msg = a.data[:copy(a.data, msg)]
+
+	off := skipName(msg, HeaderLen) + 4
+	qtype := be.Uint16(msg[off-4:])
+	var asked, soa bool
+	var set *record // the first of the latest RRset of addresses
+	var setOff int
+	for i := range all {
+		ttl, end, ok := skipRecord(msg, off)
+		if !ok {
+			return nil, errors.New("the reply does not survive repacking")
+		}
+		r, rrtype := a.record(i), be.Uint16(msg[ttl-toType:])
+		be.PutUint16(r[0:], uint16(ttl))
+		be.PutUint16(r[2:], uint16(end))
+		asked = asked || i < answers && (rrtype == qtype || qtype == dns.TypeANY)
+		soa = soa || i >= answers && i < answers+authority && rrtype == dns.TypeSOA
+		if i < answers && (rrtype == dns.TypeA || rrtype == dns.TypeAAAA) {
+			if set == nil || !sameSet(msg, setOff, set.ttl(), off, ttl) {
+				set, setOff = r, off
+			}
+			be.PutUint16(set[4:], uint16(set.run()+1))
+		} else {
+			set = nil
+		}
+		off = end
 	}
+	a.Kind = classify(msg, asked, soa)
+	a.settleTTLs()
 	return a, nil
 }
 
-func hopByHop(rr dns.RR) bool {
-	t := rr.Header().Rrtype
-	return t == dns.TypeOPT || t == dns.TypeTSIG
+// sameSet reports whether the records at first and next, whose TTLs are at the
+// given offsets, have one owner, type and class. An owner that is repeated has
+// been compressed to the same bytes, or to a pointer to the first.
+func sameSet(msg []byte, first, firstTTL, next, nextTTL int) bool {
+	return string(msg[first:firstTTL]) == string(msg[next:nextTTL]) ||
+		int(be.Uint16(msg[next:]))-pointer == first && string(msg[firstTTL-toType:firstTTL]) == string(msg[nextTTL-toType:nextTTL])
 }
 
-func classify(m *dns.Msg) Kind {
-	qtype := m.Question[0].Qtype
-	asked := func(rr dns.RR) bool { return rr.Header().Rrtype == qtype || qtype == dns.TypeANY }
-	switch {
-	case m.Truncated:
+// classify is told whether msg has the records asked for, and an SOA as authority.
+func classify(msg []byte, asked, soa bool) Kind {
+	switch rcode := Rcode(msg); {
+	case Truncated(msg):
 		return Partial
-	case m.Rcode == dns.RcodeYXDomain:
+	case rcode == dns.RcodeYXDomain:
 		return Uncacheable
-	case m.Rcode == dns.RcodeSuccess && slices.ContainsFunc(m.Answer, asked):
+	case rcode != dns.RcodeSuccess && rcode != dns.RcodeNameError:
+		return Failure
+	case rcode == dns.RcodeSuccess && asked:
 		return Success
-	case slices.ContainsFunc(m.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA }):
+	case soa:
 		return Denial
-	case m.Rcode == dns.RcodeSuccess && len(m.Answer) == 0 && !m.Authoritative && !m.RecursionAvailable:
-		return Failure // a server that does not recurse for us; with our RA it would pass for NODATA
 	}
 	return Uncacheable
 }
 
-// normalise readies a record for packing, and lowers a.TTL to its lifetime.
-func (a *Answer) normalise(rr dns.RR, name string) error {
-	h := rr.Header()
-	_, opaque := rr.(*dns.RFC3597)
-	if hopByHop(rr) || h.Rdlength == 0 && !opaque && h.Rrtype != dns.TypeNULL && h.Rrtype != dns.TypeAPL {
-		return fmt.Errorf("the reply has a misplaced or empty %s record", dns.Type(h.Rrtype))
-	}
-	// Spelt like the question, an owner name compresses to a pointer to it, and
-	// so takes on each client's spelling.
-	if strings.EqualFold(h.Name, name) {
-		h.Name = name
-	}
-	if h.Ttl > math.MaxInt32 {
-		h.Ttl = 0 // RFC 2181, section 8
-	}
-	if soa, ok := rr.(*dns.SOA); ok && a.Kind == Denial {
-		h.Ttl = min(h.Ttl, soa.Minttl) // RFC 2308, section 5
-	}
-	a.TTL = min(a.TTL, h.Ttl)
-	return nil
-}
-
-// index finds the records of m in a.msg, the first of which is at off.
-func (a *Answer) index(m *dns.Msg, off int) error {
-	a.records = make([]record, len(m.Answer)+len(m.Ns)+len(m.Extra))
-	for i := range a.records {
-		ttl, end, ok := skipRecord(a.msg, off)
-		if !ok {
-			return errors.New("the reply does not survive repacking")
+// settleTTLs gives each record its true lifetime, and a the shortest of them.
+func (a *Answer) settleTTLs() {
+	for i := range a.records() {
+		r := a.record(i)
+		ttl := be.Uint32(a.data[r.ttl():])
+		if ttl > math.MaxInt32 {
+			ttl = 0 // RFC 2181, section 8
 		}
-		a.records[i], off = record{ttl: uint16(ttl), end: uint16(end)}, end
-	}
-	for i := 0; i < len(m.Answer); {
-		first, n := m.Answer[i].Header(), 1
-		for ; i+n < len(m.Answer); n++ {
-			if h := m.Answer[i+n].Header(); h.Rrtype != first.Rrtype || h.Class != first.Class || h.Name != first.Name {
-				break
-			}
+		if a.Kind == Denial && be.Uint16(a.data[r.ttl()-toType:]) == dns.TypeSOA {
+			ttl = min(ttl, be.Uint32(a.data[r.end()-4:])) // its MINIMUM field: RFC 2308, section 5
 		}
-		if first.Rrtype == dns.TypeA || first.Rrtype == dns.TypeAAAA {
-			a.records[i].run = uint16(n)
-		}
-		i += n
+		be.PutUint32(a.data[r.ttl():], ttl)
+		a.TTL = min(a.TTL, ttl)
 	}
-	return nil
-}
-
-// unpackWhole is dns.Msg.Unpack, which forgives a message that ends before its
-// header says it should, without the forgiveness.
-func unpackWhole(packet []byte) (*dns.Msg, error) {
-	if len(packet) < HeaderLen {
-		return nil, errCutShort
-	}
-	off, ok := HeaderLen, true
-	for n := be.Uint16(packet[4:]); n > 0 && ok; n-- {
-		off = skipName(packet, off) + 4
-		ok = off <= len(packet)
-	}
-	records := int(be.Uint16(packet[6:])) + int(be.Uint16(packet[8:])) + int(be.Uint16(packet[10:]))
-	for ; records > 0 && ok; records-- {
-		_, off, ok = skipRecord(packet, off)
-	}
-	if !ok {
-		return nil, errCutShort
-	}
-	m := new(dns.Msg)
-	return m, m.Unpack(packet)
-}
-
-var errCutShort = errors.New("the message is cut short")
-
-// skipName returns the offset after the name at off, which may be past the end.
-func skipName(msg []byte, off int) int {
-	for off < len(msg) && msg[off] != 0 {
-		if msg[off] > 63 {
-			return off + 2
-		}
-		off += int(msg[off]) + 1
-	}
-	return off + 1
-}
-
-func skipRecord(msg []byte, off int) (ttl, end int, ok bool) {
-	ttl = skipName(msg, off) + 4
-	if ttl+6 > len(msg) {
-		return 0, 0, false
-	}
-	end = ttl + 6 + int(be.Uint16(msg[ttl+4:]))
-	return ttl, end, end <= len(msg)
 }

@@ -41,7 +41,7 @@ func TestRenderedRepliesAreWhatMiekgReadsUpstreamAsSaying(t *testing.T) {
 		q, upstream := parse(t, query), g.reply(query)
 		a := answerTo(t, q, upstream)
 		limit := oneOf(g, q.UDPLimit(), dns.MaxMsgSize)
-		style := Style{TTL: 7, EDE: EDE(oneOf(g, 0, int(EDEStale)))}
+		style := Style{TTL: 7, Options: Options(oneOf(g, "", string(EDEStale)))}
 		packet := a.Render([]byte("prefix"), q, limit, style)[len("prefix"):]
 		got := unpack(t, packet)
 
@@ -73,9 +73,9 @@ func TestRenderedRepliesAreWhatMiekgReadsUpstreamAsSaying(t *testing.T) {
 		switch ours := got.IsEdns0(); {
 		case (ours == nil) != (opt == nil):
 			t.Errorf("OPT is %v for a query with %v", ours, opt)
-		case ours != nil && (ours.Do() != opt.Do() || len(ours.Option) != int(min(style.EDE, 1))):
+		case ours != nil && (ours.Do() != opt.Do() || len(ours.Option) != min(len(style.Options), 1)):
 			t.Errorf("OPT is %v", ours)
-		case ours != nil && style.EDE != NoEDE && ours.Option[0].(*dns.EDNS0_EDE).InfoCode != 3:
+		case ours != nil && style.Options != "" && ours.Option[0].(*dns.EDNS0_EDE).InfoCode != 3:
 			t.Errorf("OPT is %v", ours)
 		}
 
@@ -94,12 +94,13 @@ func checkReply(t testing.TB, q *Query, reply []byte) {
 	if !Matches(key.Request(true), reply) {
 		return
 	}
+	checkRepacking(t, key, reply)
 	a, err := NewAnswer(key, reply)
 	if err != nil {
 		return
 	}
 	for _, limit := range []int{dns.MinMsgSize, dns.MaxMsgSize} {
-		packet := a.Render(nil, q, limit, Style{TTL: 1, Rotate: 3, EDE: EDEStale})
+		packet := a.Render(nil, q, limit, Style{TTL: 1, Rotate: 3, Options: EDEStale})
 		if m := unpack(t, packet); len(packet) > limit || m.Id != q.ID || m.Question[0].Qtype != q.Type {
 			t.Fatalf("%x rendered as %x", reply, packet)
 		}
@@ -152,6 +153,15 @@ func TestReplyCutAnywhereIsRejected(t *testing.T) {
 		if _, err := NewAnswer(Key(parse(t, query.Msg).Key()), packet[:n]); err == nil {
 			t.Errorf("%d of %d bytes were accepted", n, len(packet))
 		}
+	}
+}
+
+func TestSOAThatEndsAfterItsFirstNameIsRejected(t *testing.T) {
+	query := dnstest.Query{Msg: new(dns.Msg).SetQuestion("a.test.", dns.TypeA)}
+	m := query.Reply(dns.RcodeNameError)
+	m.Ns = []dns.RR{&dns.RFC3597{Hdr: dns.RR_Header{Name: "test.", Rrtype: dns.TypeSOA, Class: dns.ClassINET}, Rdata: "016100"}}
+	if _, err := NewAnswer(Key(parse(t, query.Msg).Key()), pack(t, m)); err == nil {
+		t.Error("it was accepted")
 	}
 }
 

@@ -61,11 +61,12 @@ func (g gen) records(qname string, sets int) []dns.RR {
 	var records []dns.RR
 	for range sets {
 		owner := oneOf(g, g.respell(qname), g.respell(qname), g.name())
-		kind := g.IntN(7)
+		kind := g.IntN(10)
 		for i := range oneOf(g, 1, 1, 3, 40) {
 			rr, err := dns.NewRR(fmt.Sprintf(". %d IN ", oneOf[uint32](g, 5, 30, 86400)) + [...]string{
 				fmt.Sprintf("A 192.0.2.%d", i), fmt.Sprintf("AAAA 2001:db8::%d", i), "CNAME " + g.name(), "SRV 1 2 3 " + g.name(),
 				"TXT " + strings.Repeat("t", 1+g.IntN(200)), "SOA " + g.name() + " " + qname + " 1 2 3 4 20", `TYPE65280 \# 2 c00c`,
+				"NS " + g.name(), "PTR " + g.name(), "MX 1 " + g.name(),
 			}[kind])
 			if err != nil {
 				panic(err)

@@ -21,6 +21,14 @@ func KeyName[K ~string | ~[]byte](key K) K { return key[:len(key)-keyTail] }
 // Type is the queried type.
 func (k Key) Type() uint16 { return uint16(k[len(k)-keyTail])<<8 | uint16(k[len(k)-keyTail+1]) }
 
+// Class is the queried class.
+func (k Key) Class() uint16 { return uint16(k[len(k)-3])<<8 | uint16(k[len(k)-2]) }
+
+// With returns k with another name and type.
+func (k Key) With(name Zone, qtype uint16) Key {
+	return Key(append(be.AppendUint16([]byte(name), qtype), k[len(k)-3:]...))
+}
+
 // Name is the name in presentation format, with unprintable bytes escaped.
 func (k Key) Name() string {
 	name, _, err := dns.UnpackDomainName([]byte(k), 0)
@@ -48,7 +56,7 @@ func (k Key) Request(edns bool) []byte {
 	msg = append(msg, k.question()...)
 	if edns {
 		msg[11] = 1
-		msg = appendOPT(msg, 0, bits&keyDO != 0, NoEDE)
+		msg = appendOPT(msg, 0, bits&keyDO != 0, "")
 	}
 	return msg
 }

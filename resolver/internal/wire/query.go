@@ -3,10 +3,13 @@
 // An ordinary query is parsed in place, and a reply is rendered by copying a
 // packed [Answer] and patching it; neither allocates. Every other query is
 // parsed by miekg/dns into the same [Query], so there is one way to reply.
+// Likewise an ordinary reply from upstream is repacked directly (repack.go), and
+// every other by miekg/dns (general.go), to the same bytes.
 package wire
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/miekg/dns"
 )
@@ -19,7 +22,12 @@ const (
 	// MaxUDPReply is the most that we send over UDP, whatever a client offers.
 	MaxUDPReply = 4096
 
+	// MaxKey is the length of the longest [Key].
+	MaxKey = maxName + keyTail
+
 	maxName = 255
+	// pointer marks the two bytes that stand for an earlier name.
+	pointer = 0xc000
 	optLen  = 11
 
 	flagQR     = 1 << 15
@@ -53,8 +61,10 @@ type Query struct {
 	// nameLen is 0 when the question could not be read.
 	nameLen uint8
 	DO      bool
-	spelt   [maxName]byte
-	key     [maxName + keyTail]byte
+	// NSID means that the client asks which server this is (RFC 5001).
+	NSID  bool
+	spelt [maxName]byte
+	key   [MaxKey]byte
 }
 
 // Verdict says what to do with a packet.
@@ -87,7 +97,27 @@ func (q *Query) Name() []byte { return q.key[:q.nameLen] }
 func (q *Query) Key() []byte { return q.key[:int(q.nameLen)+keyTail] }
 
 // UDPLimit is the size of the largest UDP reply that the client can take.
-func (q *Query) UDPLimit() int { return min(max(int(q.udpSize), dns.MinMsgSize), MaxUDPReply) }
+func (q *Query) UDPLimit() int { return min(q.UDPSize(), MaxUDPReply) }
+
+// UDPSize is the payload size that the client offers: 512 without EDNS.
+func (q *Query) UDPSize() int { return max(int(q.udpSize), dns.MinMsgSize) }
+
+// CapUDPSize lowers the size that the client offers, if it uses EDNS.
+func (q *Query) CapUDPSize(size uint16) { q.udpSize = min(q.udpSize, max(size, dns.MinMsgSize)) }
+
+// Redirect makes q ask the question of key.
+func (q *Query) Redirect(key Key) { q.setQuestion([]byte(KeyName(key)), key.Type(), key.Class()) }
+
+// Msg is q as a message, without its EDNS options.
+func (q *Query) Msg() *dns.Msg {
+	m := new(dns.Msg)
+	_ = m.Unpack(q.Reject(nil, dns.RcodeSuccess)) // what Reject writes is well formed
+	m.Response, m.RecursionAvailable, m.AuthenticatedData = false, false, q.flags&flagAD != 0
+	if opt := m.IsEdns0(); opt != nil {
+		opt.SetUDPSize(q.udpSize)
+	}
+	return m
+}
 
 // Parse fills q from a packet.
 func (q *Query) Parse(packet []byte) Verdict {
@@ -106,7 +136,7 @@ func (q *Query) Parse(packet []byte) Verdict {
 
 func (q *Query) begin(packet []byte) {
 	q.ID, q.flags = be.Uint16(packet), be.Uint16(packet[2:])
-	q.Type, q.Class, q.udpSize, q.nameLen, q.DO = 0, 0, 0, 0, false
+	q.Type, q.Class, q.udpSize, q.nameLen, q.DO, q.NSID = 0, 0, 0, 0, false, false
 }
 
 // parseInPlace handles a standard query with one uncompressed question and at
@@ -176,6 +206,7 @@ func (q *Query) parseGeneral(packet []byte) Verdict {
 		switch rr := rr.(type) {
 		case *dns.OPT:
 			q.setEDNS(rr.UDPSize(), rr.Do())
+			q.NSID = slices.ContainsFunc(rr.Option, func(o dns.EDNS0) bool { return o.Option() == dns.EDNS0NSID })
 			if opts++; opts > 1 || rr.Hdr.Name != "." {
 				verdict = Malformed
 			} else if rr.Version() != 0 {
@@ -206,10 +237,7 @@ func (q *Query) setEDNS(size uint16, do bool) {
 func (q *Query) setQuestion(name []byte, qtype, class uint16) {
 	q.Type, q.Class, q.nameLen = qtype, class, uint8(len(name))
 	copy(q.spelt[:], name)
-	// Length bytes are at most 63, so folding them with the rest is harmless.
-	for i, c := range name {
-		q.key[i] = lower(c)
-	}
+	fold(q.key[:], name)
 	tail := q.key[len(name):]
 	be.PutUint16(tail, qtype)
 	be.PutUint16(tail[2:], class)
@@ -219,6 +247,26 @@ func (q *Query) setQuestion(name []byte, qtype, class uint16) {
 	}
 	if q.flags&flagCD != 0 {
 		tail[4] |= keyCD
+	}
+}
+
+// fold copies a name in lower case, eight bytes at a time. Length bytes are at
+// most 63, so folding them with the rest is harmless.
+func fold(to, name []byte) {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	if len(name) < 8 {
+		for i, c := range name {
+			to[i] = lower(c)
+		}
+		return
+	}
+	for i := 0; i < len(name); i += 8 {
+		at := min(i, len(name)-8) // the last word overlaps the one before
+		word := binary.LittleEndian.Uint64(name[at:])
+		// The sums carry into a byte's high bit from 'A' up, and from past 'Z' up.
+		low := word &^ highs
+		upper := (low + (0x80-'A')*ones) &^ (low + (0x7f-'Z')*ones) &^ word & highs
+		binary.LittleEndian.PutUint64(to[at:], word|upper>>2)
 	}
 }
 

@@ -2,16 +2,23 @@ package wire
 
 import "github.com/miekg/dns"
 
-// EDE is an extended DNS error (RFC 8914), plus one so that zero means none.
-type EDE uint16
+// Options are EDNS options, packed end to end.
+type Options string
 
-// The extended errors that we send.
-const (
-	NoEDE    EDE = 0
-	EDEStale     = EDE(dns.ExtendedErrorCodeStaleAnswer) + 1
+// EDEStale is extended error 3, which marks a stale answer.
+const EDEStale Options = "\x00\x0f\x00\x02\x00\x03"
 
-	edeLen = 6
-)
+// EDE is an extended DNS error (RFC 8914).
+func EDE(code uint16, text string) Options {
+	return option(dns.EDNS0EDE, string(be.AppendUint16(nil, code))+text)
+}
+
+// NSID is the option that names this server (RFC 5001).
+func NSID(id string) Options { return option(dns.EDNS0NSID, id) }
+
+func option(code uint16, data string) Options {
+	return Options(be.AppendUint16(be.AppendUint16(nil, code), uint16(len(data)))) + Options(data)
+}
 
 // OwnTTLs is the TTL for a [Style] that leaves each record's TTL as it came.
 const OwnTTLs = ^uint32(0)
@@ -22,29 +29,31 @@ type Style struct {
 	TTL uint32
 	// Rotate is the number of places by which each A or AAAA RRset is turned.
 	Rotate uint16
-	EDE    EDE
+	// Options go to a client that uses EDNS, if they leave room for the question.
+	Options Options
 }
 
 // Render appends to out the reply to q, in at most limit bytes, which must be
 // 512 or more. The answer must be for q's key. It allocates only to grow out.
 func (a *Answer) Render(out []byte, q *Query, limit int, style Style) []byte {
+	questionEnd := HeaderLen + int(q.nameLen) + 4
 	if q.udpSize != 0 {
-		limit -= optLen
-		if style.EDE != NoEDE {
-			limit -= edeLen
+		if questionEnd+optLen+len(style.Options) > limit {
+			style.Options = ""
 		}
+		limit -= optLen + len(style.Options)
 	}
-	answers, authority := int(be.Uint16(a.msg[6:])), int(be.Uint16(a.msg[8:]))
-	kept, end := len(a.records), len(a.msg)
-	flags := be.Uint16(a.msg[2:])&(flagAA|flagTC|flagAD|maskRcode) | q.replyFlags()
+	answers, authority := int(be.Uint16(a.data[6:])), int(be.Uint16(a.data[8:]))
+	kept, end := a.records(), int(a.msgSize)
+	flags := be.Uint16(a.data[2:])&(flagAA|flagTC|flagAD|maskRcode) | q.replyFlags()
 	if end > limit {
 		// Pointers only point backwards, so the message can be cut after any
 		// record. Losing the additional section is not truncation (RFC 2181, 9).
-		for kept = answers + authority; kept > 0 && int(a.records[kept-1].end) > limit; kept-- {
+		for kept = answers + authority; kept > 0 && a.record(kept-1).end() > limit; kept-- {
 			flags |= flagTC
 		}
-		if end = HeaderLen + int(q.nameLen) + 4; kept > 0 {
-			end = int(a.records[kept-1].end)
+		if end = questionEnd; kept > 0 {
+			end = a.record(kept - 1).end()
 		}
 	}
 	if !q.DO && q.flags&flagAD == 0 {
@@ -52,7 +61,7 @@ func (a *Answer) Render(out []byte, q *Query, limit int, style Style) []byte {
 	}
 
 	start := len(out)
-	out = append(out, a.msg[:end]...)
+	out = append(out, a.data[:end]...)
 	msg := out[start:]
 	be.PutUint16(msg, q.ID)
 	be.PutUint16(msg[2:], flags)
@@ -60,17 +69,18 @@ func (a *Answer) Render(out []byte, q *Query, limit int, style Style) []byte {
 	authority = min(authority, kept-answers)
 	additional := kept - answers - authority
 	copy(msg[HeaderLen:], q.spelt[:q.nameLen])
-	for i, r := range a.records[:kept] {
+	for i := range kept {
+		r := a.record(i)
 		if style.TTL != OwnTTLs {
-			be.PutUint32(msg[r.ttl:], style.TTL)
+			be.PutUint32(msg[r.ttl():], style.TTL)
 		}
-		if r.run > 1 && style.Rotate != 0 {
-			a.rotate(msg, a.records[i:i+int(r.run)], int(style.Rotate))
+		if r.run() > 1 && style.Rotate != 0 {
+			a.rotate(msg, i, r.run(), int(style.Rotate))
 		}
 	}
 	if q.udpSize != 0 {
 		additional++
-		out = appendOPT(out, 0, q.DO, style.EDE)
+		out = appendOPT(out, 0, q.DO, style.Options)
 		msg = out[start:]
 	}
 	be.PutUint16(msg[6:], uint16(answers))
@@ -81,14 +91,17 @@ func (a *Answer) Render(out []byte, q *Query, limit int, style Style) []byte {
 
 // rotate moves addresses between the records of an RRset, which differ in
 // nothing else. A truncated reply draws from the whole set.
-func (a *Answer) rotate(msg []byte, set []record, by int) {
-	const toData = 6 // from the TTL, over the data length
-	for i, to := range set {
-		if int(to.end) > len(msg) {
+func (a *Answer) rotate(msg []byte, first, size, by int) {
+	next := by % size
+	for i := range size {
+		to, from := a.record(first+i), a.record(first+next)
+		if to.end() > len(msg) {
 			return
 		}
-		from := set[(i+by)%len(set)]
-		copy(msg[int(to.ttl)+toData:to.end], a.msg[int(from.ttl)+toData:from.end])
+		copy(msg[to.ttl()+toData:to.end()], a.data[from.ttl()+toData:from.end()])
+		if next++; next == size {
+			next = 0
+		}
 	}
 }
 
@@ -105,21 +118,18 @@ func (q *Query) Reject(out []byte, rcode int) []byte {
 	}
 	if q.udpSize != 0 {
 		out[start+11] = 1
-		out = appendOPT(out, rcode, q.DO, NoEDE)
+		out = appendOPT(out, rcode, q.DO, "")
 	}
 	return out
 }
 
 func (q *Query) replyFlags() uint16 { return flagQR | flagRA | q.flags&(maskOpcode|flagRD|flagCD) }
 
-func appendOPT(out []byte, rcode int, do bool, ede EDE) []byte {
+func appendOPT(out []byte, rcode int, do bool, options Options) []byte {
 	var flags byte
 	if do {
 		flags = ednsDO >> 8
 	}
 	out = append(out, 0, 0, byte(dns.TypeOPT), UDPSize>>8, UDPSize&0xff, byte(rcode>>4), 0, flags, 0)
-	if ede == NoEDE {
-		return append(out, 0, 0)
-	}
-	return append(out, 0, edeLen, 0, dns.EDNS0EDE, 0, 2, 0, byte(ede-1))
+	return append(be.AppendUint16(out, uint16(len(options))), options...)
 }

@@ -1,0 +1,100 @@
+package cache
+
+import (
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// entry is one answer. What a fresh hit reads comes last, and the answer's bytes,
+// which hold the key, follow in the same allocation. So a lookup in a large cache
+// waits for memory twice: for the bucket, and for this.
+type entry struct {
+	// These belong to the writer.
+	older, newer *entry
+
+	staleUntil   atomic.Int64
+	failedUntil  atomic.Int64
+	refreshAfter atomic.Int64
+	lastHit      atomic.Int64
+	hits         atomic.Uint32 // saturates at PrefetchHits
+	backup       bool
+	inMain       bool // the writer's: which queue it is in
+
+	chain   atomic.Pointer[entry]
+	hash    uint32        // of the name
+	uses    atomic.Uint32 // saturates at maxUses
+	expires time.Duration
+	ttl     uint32
+	nameLen uint8
+	keyBits byte // the last byte of the key
+	class   Class
+	answer  wire.Answer
+}
+
+// newEntry holds a, which must be the answer for key.
+func newEntry(key []byte, a *wire.Answer) *entry {
+	e, room := allocate(a.Size())
+	if e.answer = *a; room != nil {
+		e.answer = a.CopyTo(room)
+	}
+	e.nameLen, e.keyBits = uint8(len(wire.KeyName(key))), key[len(key)-1]
+	return e
+}
+
+// allocate returns an entry, and room for size bytes behind it unless that is
+// many. On 64-bit machines each total is one of the allocator's size classes.
+func allocate(size int) (*entry, []byte) {
+	switch {
+	case size <= 72:
+		return withRoom[[72]byte]()
+	case size <= 104:
+		return withRoom[[104]byte]()
+	case size <= 136:
+		return withRoom[[136]byte]()
+	case size <= 168:
+		return withRoom[[168]byte]()
+	case size <= 200:
+		return withRoom[[200]byte]()
+	case size <= 264:
+		return withRoom[[264]byte]()
+	}
+	return new(entry), nil
+}
+
+func withRoom[Room [72]byte | [104]byte | [136]byte | [168]byte | [200]byte | [264]byte]() (*entry, []byte) {
+	both := new(struct {
+		entry
+		room Room
+	})
+	return &both.entry, unsafe.Slice(&both.room[0], len(both.room))
+}
+
+func (e *entry) question() []byte { return e.answer.Question(int(e.nameLen)) }
+
+func (e *entry) name() []byte { return e.question()[:e.nameLen] }
+
+func (e *entry) key() wire.Key { return wire.Key(e.question()) + wire.Key([]byte{e.keyBits}) }
+
+func (e *entry) hasKey(key []byte) bool {
+	last := len(key) - 1
+	return e.keyBits == key[last] && string(e.question()) == string(key[:last])
+}
+
+func (e *entry) sameName(other *entry) bool {
+	return e.hash == other.hash && string(e.name()) == string(other.name())
+}
+
+func (e *entry) size() int { return int(unsafe.Sizeof(*e)) + e.answer.Size() }
+
+func (e *entry) claimRefresh(now time.Duration) bool {
+	after := e.refreshAfter.Load()
+	return int64(now) >= after && e.refreshAfter.CompareAndSwap(after, int64(now+refreshRest))
+}
+
+// usable reports whether e may still be served, fresh or stale.
+func (e *entry) usable(now time.Duration) bool {
+	return now < e.expires || int64(now) < e.staleUntil.Load()
+}

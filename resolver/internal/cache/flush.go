@@ -1,0 +1,59 @@
+package cache
+
+import (
+	"time"
+
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// Held is what the cache has for a key. Its times are on the caller's clock.
+type Held struct {
+	Answer *wire.Answer
+	Class  Class
+	// TTL is the lifetime that it was stored with.
+	TTL                 uint32
+	Expires, StaleUntil time.Duration
+	Backup              bool
+}
+
+// Peek returns the answer for a key if it may still be served, fresh or stale.
+// Unlike a lookup, it does not count as a use.
+func (c *Cache) Peek(key []byte, now time.Duration) (Held, bool) {
+	e := c.find(key, c.hash(wire.KeyName(key)))
+	if e == nil || !e.usable(now) {
+		return Held{}, false
+	}
+	return Held{
+		Answer: &e.answer, Class: e.class, TTL: e.ttl, Backup: e.backup,
+		Expires: e.expires, StaleUntil: time.Duration(e.staleUntil.Load()),
+	}, true
+}
+
+// FlushName removes every type of one name, and returns how many entries that was.
+func (c *Cache) FlushName(name wire.Zone) int {
+	return c.flushChain(c.hash([]byte(name)), func(e *entry) bool { return string(e.name()) == string(name) })
+}
+
+// Flush removes the entries whose keys match, or all if match is nil, and returns
+// how many that was. Stores go on meanwhile.
+func (c *Cache) Flush(match func(wire.Key) bool) (removed int) {
+	for i := range c.buckets {
+		removed += c.flushChain(uint32(i), func(e *entry) bool { return match == nil || match(e.key()) })
+	}
+	return removed
+}
+
+func (c *Cache) flushChain(hash uint32, match func(*entry) bool) (removed int) {
+	if c.bucket(hash).Load() == nil {
+		return 0
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for e := c.bucket(hash).Load(); e != nil; e = e.chain.Load() {
+		if match(e) {
+			c.remove(e)
+			removed++
+		}
+	}
+	return removed
+}
