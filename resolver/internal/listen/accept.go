@@ -46,7 +46,7 @@ func (l *Listener) admit(conn *net.TCPConn, h Handler, worker int) {
 	l.conns.add(c)
 	l.workers.Go(func() {
 		defer l.conns.remove(c)
-		c.serve(h, &Client{Addr: from, Worker: worker, TCP: true, Path: c})
+		c.serve(h, &Client{Addr: from, Worker: worker, TCP: true, Path: c, local: conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr()})
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -35,11 +36,12 @@ type Client struct {
 	Worker int
 	Path   Path
 
-	// For UDP: the address that was asked if the socket is a wildcard, and the
-	// interface of a link-local client.
 	local netip.Addr
-	scope uint32
+	scope uint32 // the interface of a link-local UDP client
 }
+
+// Local is the address that was asked. Over UDP it is known only on a wildcard socket.
+func (c *Client) Local() netip.Addr { return c.local.Unmap() }
 
 // Path is the way back to a client that has to wait: a socket or a connection.
 type Path interface {
@@ -56,6 +58,8 @@ type Listener struct {
 	tcp     *net.TCPListener
 	conns   *Conns
 	workers sync.WaitGroup
+
+	timeouts atomic.Pointer[Timeouts]
 }
 
 // Options says how to bind.
@@ -96,6 +100,7 @@ func Bind(addr netip.AddrPort, o Options) (*Listener, error) {
 		return nil, explain(err)
 	}
 	l := &Listener{tcp: stream.(*net.TCPListener), conns: o.Conns}
+	l.SetTimeouts(Timeouts{})
 	if raw, err := l.tcp.SyscallConn(); err == nil && o.Share {
 		_ = control(raw, shareConnections) // fails if there is nothing to undo
 	}

@@ -169,3 +169,31 @@ func TestClientThatNeverReadsIsCutOffAndHoldsUpNobody(t *testing.T) {
 		t.Error("it was never cut off")
 	}
 }
+
+func TestTimeoutsTellTheFirstQueryFromLaterOnes(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	l := bind(t, addr, Options{})
+	l.SetTimeouts(Timeouts{Read: time.Hour, Idle: time.Nanosecond})
+	l.Serve(echo)
+	used := dial(t, "tcp", "", addr)
+	used.echoes("once")
+	if _, err := used.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("an idle connection: %v", err)
+	}
+	l.SetTimeouts(Timeouts{Read: time.Nanosecond, Idle: time.Hour})
+	if _, err := dial(t, "tcp", "", addr).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("a connection without a query: %v", err)
+	}
+}
+
+func TestAWildcardKnowsWhichAddressWasAsked(t *testing.T) {
+	port := freePort(t)
+	bind(t, at("::", port), Options{}).Serve(func(out, _ []byte, c *Client) []byte { return c.Local().AppendTo(out) })
+	for _, ip := range []string{"127.0.0.1", "::1"} {
+		for _, network := range []string{"udp", "tcp"} {
+			p := dial(t, network, "", at(ip, port))
+			p.send("where")
+			p.want(ip)
+		}
+	}
+}

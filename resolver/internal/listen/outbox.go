@@ -80,7 +80,7 @@ func (c *tcpConn) flush() {
 		data := o.queue[0]
 		o.queue = slices.Delete(o.queue, 0, 1)
 		o.mu.Unlock()
-		_ = c.SetWriteDeadline(time.Now().Add(tcpWriteTime)) // fails only once closed
+		_ = c.SetWriteDeadline(time.Now().Add(c.listener.timeouts.Load().Write)) // fails only once closed
 		if _, err := c.Write(data); err != nil {
 			c.reset()
 		}

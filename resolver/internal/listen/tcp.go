@@ -2,6 +2,7 @@ package listen
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"io"
 	"net"
@@ -11,9 +12,8 @@ import (
 )
 
 const (
-	// tcpIdleTime is how long a client has to send its next whole query.
-	tcpIdleTime = 10 * time.Second
-	// tcpWriteTime is how long a client may leave a reply unread.
+	// The defaults of [Timeouts].
+	tcpIdleTime  = 10 * time.Second
 	tcpWriteTime = 2 * time.Second
 	// tcpStopTime is how long a stopping listener waits for a query on its way. A
 	// connection's first is sure to come, and gets tcpFirstTime more.
@@ -26,6 +26,19 @@ const (
 	// not read.
 	tcpSendBuffer = 16 << 10
 )
+
+// Timeouts bounds how long a TCP client may take. Zero is the default.
+type Timeouts struct {
+	// Read is for sending the whole of the first query, and Idle for each later one.
+	Read, Idle time.Duration
+	// Write is for reading a reply.
+	Write time.Duration
+}
+
+// SetTimeouts takes effect at each connection's next wait.
+func (l *Listener) SetTimeouts(t Timeouts) {
+	l.timeouts.Store(&Timeouts{Read: cmp.Or(t.Read, tcpIdleTime), Idle: cmp.Or(t.Idle, tcpIdleTime), Write: cmp.Or(t.Write, tcpWriteTime)})
+}
 
 type tcpConn struct {
 	*net.TCPConn
@@ -70,7 +83,12 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 // read returns the next query, reusing buf. Like the kernel with a datagram, it
 // cuts one that is too long.
 func (c *tcpConn) read(in *bufio.Reader, buf []byte) ([]byte, error) {
-	if err := c.SetReadDeadline(time.Now().Add(tcpIdleTime)); err != nil {
+	timeouts := c.listener.timeouts.Load()
+	wait := timeouts.Read
+	if c.used.Load() {
+		wait = timeouts.Idle
+	}
+	if err := c.SetReadDeadline(time.Now().Add(wait)); err != nil {
 		return nil, err
 	}
 	if by := c.stopBy.Load(); by != 0 {
