@@ -25,9 +25,9 @@ linters:
           deny:
             - {pkg: github.com/coredns/coredns, desc: only the caddyfile parser is shared with CoreDNS}
         kubernetes:
-          files: ["$all", "!**/nodeagent/**", "!**/internal/kubeapi/**", "!**/test/**", "!**/bench/**", "!$test"]
+          files: ["$all", "!**/nodeagent/**", "!**/internal/kubeapi/**", "!**/internal/doctor/**", "!**/test/**", "!**/bench/**", "!$test"]
           deny:
-            - {pkg: k8s.io, desc: only nodeagent and kubeapi talk to Kubernetes}
+            - {pkg: k8s.io, desc: only nodeagent and the operator's commands talk to Kubernetes}
         resolver:
           files: ["**/resolver/**"]
           deny:

@@ -52,7 +52,7 @@ bench: ## Run the Go benchmarks of the hot path, for benchstat
 	go test -run '^$$' -bench . -benchmem -count 6 ./resolver/... ./health/...
 
 compare: ## Measure, as root, keeldns beside CoreDNS, Unbound, dnsdist and dnsmasq
-	go run ./bench/compare $(COMPAREFLAGS)
+	go run -tags e2e ./bench/compare $(COMPAREFLAGS)
 
 failover: ## Measure what failing upstreams cost a client
 	go run ./bench/failover
