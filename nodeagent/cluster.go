@@ -38,6 +38,9 @@ type ClusterConfig struct {
 	PreferLocal bool
 	// StartupTaint is the key for [Cluster.RemoveStartupTaint]. It needs NodeName.
 	StartupTaint string
+	// Optional is the "namespace/name" of a Service that we may have no right to
+	// follow. Until we have, its Follow waits, and that is neither error nor problem.
+	Optional string
 	// Logger defaults to [slog.Default]. That of a process's first Cluster
 	// also gets client-go's messages, at debug level.
 	Logger *slog.Logger
@@ -53,9 +56,11 @@ type Cluster struct {
 	nodeName     string
 	drainTaints  []string
 	startupTaint string
+	optional     string
 	log          *slog.Logger
 	metrics      *clusterMetrics
 	timing       followTiming
+	toldOfRights sync.Once
 
 	mu sync.Mutex
 	// parked holds what ended Follows knew, by Service. Which backends once
@@ -102,6 +107,7 @@ func NewCluster(config ClusterConfig) (*Cluster, error) {
 		nodeName:     config.NodeName,
 		drainTaints:  slices.Clone(config.DrainTaints),
 		startupTaint: config.StartupTaint,
+		optional:     config.Optional,
 		log:          cmp.Or(config.Logger, slog.Default()),
 		metrics:      newClusterMetrics(),
 		timing:       followTiming{settle: 250 * time.Millisecond, empty: 5 * time.Second, rotate: 10 * time.Second},
@@ -129,6 +135,11 @@ func NewCluster(config ClusterConfig) (*Cluster, error) {
 // Several may run at once.
 func (c *Cluster) Follow(ctx context.Context, namespace, service string, update func([]health.Upstream)) {
 	key := namespace + "/" + service
+	if key == c.optional {
+		if c.awaitRights(ctx, namespace); ctx.Err() != nil {
+			return
+		}
+	}
 	f := &follower{
 		cluster: c,
 		log:     c.log.With("service", key),
@@ -140,6 +151,20 @@ func (c *Cluster) Follow(ctx context.Context, namespace, service string, update 
 	c.metrics.remove(f.status)
 	c.park(key, f.picker)
 	c.client.CloseIdle()
+}
+
+func (c *Cluster) awaitRights(ctx context.Context, namespace string) {
+	c.client.AwaitSlices(ctx, namespace, func(forbidden bool, err error) {
+		if !forbidden {
+			c.log.Warn("the API server is unavailable, so cluster DNS is reached through its ClusterIP", "error", err)
+			return
+		}
+		c.toldOfRights.Do(func() {
+			c.log.Info("may not read EndpointSlices, so cluster DNS is reached through its ClusterIP",
+				"fix", "to leave backends before a drain, and to fail open on the link-local address, grant list and watch on "+
+					"endpointslices.discovery.k8s.io in namespace "+namespace+", and get, list and watch on nodes")
+		})
+	})
 }
 
 func (c *Cluster) unpark(service string) *backends.Picker {

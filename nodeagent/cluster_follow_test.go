@@ -31,13 +31,14 @@ func TestEachWarningWrittenAndWithdrawn(t *testing.T) {
 	const harmless = `{"spec": {"taints": [{"key": "dedicated", "effect": "NoSchedule"}, {"key": "UpdateInProgress", "effect": "PreferNoSchedule"}]}}`
 	warnings := []warning{
 		{"n1", cordon, uncordon, "is cordoned"},
+		{"n1", `{"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}}`, harmless, "tainted by cluster-autoscaler"},
 		{"n1", drain("drain"), drain("uncordon"), "is being drained by the machine-config operator"},
 		{"n1/status", status("Terminating", "True"), status("Terminating", "False"), "has condition Terminating"},
 		{"n1/status", status("Ready", "False"), status("Ready", "True"), "is not ready"},
 		{"n1/status", status("Ready", "Unknown"), status("Ready", "True"), "has stopped reporting its status"},
 	}
 	for _, key := range []string{
-		"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption",
+		"karpenter.sh/disrupted", "karpenter.sh/disruption",
 		"aws-node-termination-handler/spot-itn", "aws-node-termination-handler/scheduled-maintenance",
 		"aws-node-termination-handler/asg-lifecycle-termination", "cloud.google.com/impending-node-termination",
 		"remediator.kubernetes.azure.com/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable",
@@ -174,6 +175,9 @@ func TestForbidden(t *testing.T) {
 	if len(s.updates) > 0 || s.gauge("synced") != 0 || s.gauge("last_sync_timestamp_seconds") != 0 {
 		t.Error("the agent claims to know slices that it may not read")
 	}
+	if problems := s.cluster.Status().Problems; len(problems) != 1 || !strings.Contains(problems[0].Text, "may not read EndpointSlices") {
+		t.Errorf("the status has the problems %v", problems)
+	}
 
 	s.api.grantSlices(t, "stranger")
 	s.next("n1, n2")
@@ -184,8 +188,30 @@ func TestForbidden(t *testing.T) {
 	s.next("n1 draining (n1 is cordoned), n2")
 	s.loggedOnce("grant list and watch on endpointslices.discovery.k8s.io in namespace kube-system")
 	s.loggedOnce("grant get, list and watch on nodes")
+	s.revoke("stranger")
+}
+
+func TestAnOptionalServiceIsFollowedOnceAllowed(t *testing.T) {
+	s := newScene(t, 2, "hopeful", ClusterConfig{Optional: "kube-system/dns"})
+	s.follow("dns")
+	kubetest.Eventually(t, "the refusal to be logged", func() bool { return strings.Contains(s.log(), "through its ClusterIP") })
+	status := s.cluster.Status()
+	if len(status.Services)+len(status.Problems) > 0 || sampleOf(t, s.registry, "errors_total", kube.EndpointSlices) != 0 {
+		t.Errorf("having no rights counts as trouble: %+v", status)
+	}
+	s.api.grantNodes(t, "hopeful")
+	s.api.grantSlices(t, "hopeful")
+	s.next("n1, n2")
+	s.loggedOnce("through its ClusterIP")
+	if services := s.cluster.Status().Services; len(services) != 1 || services[0].Endpoints != 2 {
+		t.Errorf("the status has the Services %+v", services)
+	}
+	s.revoke("hopeful")
+}
+
+func (s *scene) revoke(user string) {
 	for _, role := range []string{"clusterroles", "clusterrolebindings", "namespaces/kube-system/roles", "namespaces/kube-system/rolebindings"} {
-		s.api.Do(t, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/"+role+"/stranger", "")
+		s.api.Do(s, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/"+role+"/"+user, "")
 	}
 }
 

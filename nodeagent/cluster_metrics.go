@@ -86,30 +86,21 @@ func (m *clusterMetrics) Describe(ch chan<- *prometheus.Desc) {
 
 func (m *clusterMetrics) Collect(ch chan<- prometheus.Metric) {
 	m.errors.Collect(ch)
-	// During a reload two Follows of one Service may overlap. Show the newer.
-	newest := map[string]*followStatus{}
-	m.mu.Lock()
-	for _, s := range m.follows {
-		newest[s.service] = s
-	}
-	m.mu.Unlock()
-
-	for service, s := range newest {
+	for _, s := range m.services() {
 		gauge := func(desc *prometheus.Desc, value int64) {
-			metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), service)
+			metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(value), s.Service)
 			if err != nil {
 				metric = prometheus.NewInvalidMetric(desc, err)
 			}
 			ch <- metric
 		}
-		if s.synced.Load() {
+		if s.Synced {
 			gauge(m.synced, 1)
-			gauge(m.lastSync, time.Now().Unix())
 		} else {
 			gauge(m.synced, 0)
-			gauge(m.lastSync, s.lastSync.Load())
 		}
-		gauge(m.nodeWatches, s.nodeWatches.Load())
-		gauge(m.endpoints, s.endpoints.Load())
+		gauge(m.lastSync, max(s.LastSync.Unix(), 0))
+		gauge(m.nodeWatches, int64(s.NodeWatches))
+		gauge(m.endpoints, int64(s.Endpoints))
 	}
 }

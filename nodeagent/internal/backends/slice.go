@@ -12,8 +12,7 @@ import (
 	"net/netip"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
 // state is what an endpoint's three conditions amount to. Of two listings of
@@ -49,9 +48,9 @@ func (s Slice) Len() int { return len(s.endpoints) }
 
 // ParseSlice reduces an EndpointSlice. One that lists names instead of
 // addresses, or has no UDP port, comes out empty.
-func ParseSlice(s *discoveryv1.EndpointSlice) Slice {
+func ParseSlice(s *object.EndpointSlice) Slice {
 	port, ok := dnsPort(s.Ports)
-	if !ok || s.AddressType != discoveryv1.AddressTypeIPv4 && s.AddressType != discoveryv1.AddressTypeIPv6 {
+	if !ok || s.AddressType != "IPv4" && s.AddressType != "IPv6" {
 		return Slice{}
 	}
 	endpoints := make([]endpoint, 0, len(s.Endpoints))
@@ -62,23 +61,21 @@ func ParseSlice(s *discoveryv1.EndpointSlice) Slice {
 		}
 		// The API gives no meaning to addresses after the first.
 		addr, err := netip.ParseAddr(e.Addresses[0])
-		if err != nil || addr.IsUnspecified() || addr.Is4() != (s.AddressType == discoveryv1.AddressTypeIPv4) {
+		if err != nil || addr.IsUnspecified() || addr.Is4() != (s.AddressType == "IPv4") {
 			continue
 		}
 		parsed := endpoint{
 			addr:  netip.AddrPortFrom(addr, port),
 			state: stateOf(e.Conditions),
-			pod:   podOf(e.TargetRef),
-			node:  valueOr(e.NodeName, ""),
-			zone:  valueOr(e.Zone, ""),
+			pod:   cmp.Or(e.TargetRef.UID, e.TargetRef.Name),
+			node:  e.NodeName,
+			zone:  e.Zone,
 		}
-		if e.Hints != nil {
-			for _, n := range e.Hints.ForNodes {
-				parsed.forNodes = append(parsed.forNodes, n.Name)
-			}
-			for _, z := range e.Hints.ForZones {
-				parsed.forZones = append(parsed.forZones, z.Name)
-			}
+		for _, n := range e.Hints.ForNodes {
+			parsed.forNodes = append(parsed.forNodes, n.Name)
+		}
+		for _, z := range e.Hints.ForZones {
+			parsed.forZones = append(parsed.forZones, z.Name)
 		}
 		endpoints = append(endpoints, parsed)
 	}
@@ -87,7 +84,7 @@ func ParseSlice(s *discoveryv1.EndpointSlice) Slice {
 
 // stateOf reads all three conditions, because publishNotReadyAddresses forces
 // ready to true whatever the pod is doing.
-func stateOf(c discoveryv1.EndpointConditions) state {
+func stateOf(c object.EndpointConditions) state {
 	serving, terminating := valueOr(c.Serving, true), valueOr(c.Terminating, false)
 	switch {
 	case terminating && serving:
@@ -101,32 +98,22 @@ func stateOf(c discoveryv1.EndpointConditions) state {
 	}
 }
 
-func podOf(ref *corev1.ObjectReference) string {
-	if ref == nil {
-		return ""
-	}
-	return cmp.Or(string(ref.UID), ref.Name)
-}
-
 // dnsPort picks a UDP port. Names vary between distributions, so it goes first
 // by whether TCP has the same number, and only then by name and number.
-func dnsPort(ports []discoveryv1.EndpointPort) (port uint16, ok bool) {
-	is := func(p discoveryv1.EndpointPort, protocol corev1.Protocol) bool {
-		return valueOr(p.Protocol, corev1.ProtocolTCP) == protocol
-	}
+func dnsPort(ports []object.Port) (port uint16, ok bool) {
 	best := -1
 	for _, p := range ports {
-		number := valueOr(p.Port, 0)
-		if !is(p, corev1.ProtocolUDP) || number < 1 || number > math.MaxUint16 {
+		number := p.Port
+		if p.Protocol != "UDP" || number < 1 || number > math.MaxUint16 {
 			continue
 		}
 		merit := 0
-		if slices.ContainsFunc(ports, func(q discoveryv1.EndpointPort) bool {
-			return is(q, corev1.ProtocolTCP) && valueOr(q.Port, 0) == number
+		if slices.ContainsFunc(ports, func(q object.Port) bool {
+			return cmp.Or(q.Protocol, "TCP") == "TCP" && q.Port == number
 		}) {
 			merit += 2
 		}
-		if valueOr(p.Name, "") == "dns" {
+		if p.Name == "dns" {
 			merit++
 		}
 		if merit > best || merit == best && uint16(number) < port {
@@ -136,7 +123,7 @@ func dnsPort(ports []discoveryv1.EndpointPort) (port uint16, ok bool) {
 	return port, best >= 0
 }
 
-func valueOr[T bool | int32 | ~string](p *T, otherwise T) T {
+func valueOr(p *bool, otherwise bool) bool {
 	if p == nil {
 		return otherwise
 	}

@@ -4,26 +4,27 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
-// drainTaints are the taints that mean a node is about to stop, or has.
+// drainTaints are the taints that mean a node is about to stop, or has. Where
+// the key does not say who sets it, the value does.
 //
 // node.kubernetes.io/unschedulable is left out: it only mirrors a cordon, and
 // outlasts it for as long as the controller takes.
-var drainTaints = []string{
-	"ToBeDeletedByClusterAutoscaler",
-	"karpenter.sh/disrupted",
-	"karpenter.sh/disruption",
-	"aws-node-termination-handler/spot-itn",
-	"aws-node-termination-handler/scheduled-maintenance",
-	"aws-node-termination-handler/asg-lifecycle-termination",
-	"cloud.google.com/impending-node-termination",
-	"remediator.kubernetes.azure.com/unschedulable",
-	"node.cloudprovider.kubernetes.io/shutdown",
-	corev1.TaintNodeNotReady,
-	corev1.TaintNodeUnreachable,
-	corev1.TaintNodeOutOfService,
+var drainTaints = map[string]string{
+	"ToBeDeletedByClusterAutoscaler":                         "cluster-autoscaler",
+	"karpenter.sh/disrupted":                                 "",
+	"karpenter.sh/disruption":                                "",
+	"aws-node-termination-handler/spot-itn":                  "",
+	"aws-node-termination-handler/scheduled-maintenance":     "",
+	"aws-node-termination-handler/asg-lifecycle-termination": "",
+	"cloud.google.com/impending-node-termination":            "",
+	"remediator.kubernetes.azure.com/unschedulable":          "",
+	"node.cloudprovider.kubernetes.io/shutdown":              "",
+	"node.kubernetes.io/not-ready":                           "",
+	"node.kubernetes.io/unreachable":                         "",
+	"node.kubernetes.io/out-of-service":                      "",
 }
 
 const (
@@ -31,7 +32,7 @@ const (
 	// that starts "uncordon-".
 	desiredDrain = "machineconfiguration.openshift.io/desiredDrain"
 	// OpenShift sets this condition on a spot instance that is being reclaimed.
-	nodeTerminating corev1.NodeConditionType = "Terminating"
+	nodeTerminating = "Terminating"
 )
 
 // Warning says why the backends on the named Node are about to go away, or
@@ -39,46 +40,41 @@ const (
 //
 // The operator's own taint keys count with whatever effect they have. The
 // built-in ones do not count as PreferNoSchedule, which only ever means "perhaps".
-func Warning(name string, node *corev1.Node, ownTaints []string) string {
+func Warning(name string, node *object.Node, ownTaints []string) string {
 	if node == nil {
 		return name + " no longer exists"
 	}
-	if node.DeletionTimestamp != nil {
+	if node.Deleted {
 		return name + " is being deleted"
 	}
-	switch condition(node, corev1.NodeReady) {
-	case corev1.ConditionFalse:
+	switch node.Status.Of("Ready") {
+	case "False":
 		return name + " is not ready"
-	case corev1.ConditionUnknown:
+	case "Unknown":
 		return name + " has stopped reporting its status"
 	}
-	if condition(node, nodeTerminating) == corev1.ConditionTrue {
+	if node.Status.Of(nodeTerminating) == "True" {
 		return name + " has condition Terminating"
 	}
 	var keys []string
 	for _, t := range node.Spec.Taints {
-		if slices.Contains(ownTaints, t.Key) ||
-			t.Effect != corev1.TaintEffectPreferNoSchedule && slices.Contains(drainTaints, t.Key) {
+		_, builtIn := drainTaints[t.Key]
+		if slices.Contains(ownTaints, t.Key) || builtIn && t.Effect != "PreferNoSchedule" {
 			keys = append(keys, t.Key)
 		}
 	}
 	switch {
 	case len(keys) > 0:
 		// The same text however the taints are ordered.
-		return name + " has taint " + slices.Min(keys)
+		key := slices.Min(keys)
+		if by := drainTaints[key]; by != "" {
+			return name + " tainted by " + by
+		}
+		return name + " has taint " + key
 	case strings.HasPrefix(node.Annotations[desiredDrain], "drain-"):
 		return name + " is being drained by the machine-config operator"
 	case node.Spec.Unschedulable:
 		return name + " is cordoned"
-	}
-	return ""
-}
-
-func condition(node *corev1.Node, kind corev1.NodeConditionType) corev1.ConditionStatus {
-	for _, c := range node.Status.Conditions {
-		if c.Type == kind {
-			return c.Status
-		}
 	}
 	return ""
 }

@@ -4,6 +4,8 @@
 // Those calls retry until their context ends, so none returns an error. Failures
 // are counted, and logged once for each cause.
 //
+// client-go supplies the credentials and the transport, and package object the types.
+//
 // The calls for installing and removing keeldns, in install.go, try once.
 package kube
 
@@ -13,14 +15,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"golang.org/x/time/rate"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -30,6 +28,7 @@ import (
 const (
 	EndpointSlices = "endpointslices"
 	Nodes          = "nodes"
+	pods           = "pods"
 )
 
 const (
@@ -52,11 +51,11 @@ type Client struct {
 	// Retry may be changed before the Client is first used.
 	Retry Retry
 
-	http            *http.Client
-	core, discovery *rest.RESTClient
-	params          runtime.ParameterCodec
-	outages         *outages
-	redial          *redial
+	http    *http.Client
+	server  *url.URL
+	limits  map[string]*rate.Limiter // by resource
+	outages *outages
+	redial  *redial
 }
 
 // NewClient reads a kubeconfig, or the pod's service account if the path is "".
@@ -68,17 +67,7 @@ func NewClient(kubeconfig string, log *slog.Logger, failed func(resource string)
 		return nil, err
 	}
 
-	scheme := runtime.NewScheme()
-	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Node{}, &corev1.NodeList{}, &corev1.PodList{})
-	scheme.AddKnownTypes(discoveryv1.SchemeGroupVersion, &discoveryv1.EndpointSlice{})
-	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
-	metav1.AddToGroupVersion(scheme, discoveryv1.SchemeGroupVersion)
-
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.ContentType = runtime.ContentTypeProtobuf
-	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	config.UserAgent = "keeldns"
-	config.QPS, config.Burst = requestsPerSecond, requestBurst
 	// A dialer of our own also keeps client-go from sharing the transport.
 	config.Dial = (&net.Dialer{
 		Timeout:         dialTimeout,
@@ -88,33 +77,24 @@ func NewClient(kubeconfig string, log *slog.Logger, failed func(resource string)
 
 	c := &Client{
 		Retry:   Retry{First: 4 * time.Second, Max: 32 * time.Second},
-		params:  runtime.NewParameterCodec(scheme),
+		limits:  map[string]*rate.Limiter{},
 		outages: newOutages(log.With("server", config.Host), failed),
 		redial:  newRedial(),
+	}
+	for _, resource := range []string{EndpointSlices, Nodes, pods} {
+		c.limits[resource] = rate.NewLimiter(requestsPerSecond, requestBurst)
 	}
 	if c.http, err = rest.HTTPClientFor(config); err != nil {
 		return nil, fmt.Errorf("load the API server's credentials: %w", err)
 	}
-	if c.core, err = c.group(*config, "/api", corev1.SchemeGroupVersion); err != nil {
-		return nil, err
-	}
-	if c.discovery, err = c.group(*config, "/apis", discoveryv1.SchemeGroupVersion); err != nil {
-		return nil, err
+	if c.server, _, err = rest.DefaultServerUrlFor(config); err != nil {
+		return nil, fmt.Errorf("API server %q: %w", config.Host, err)
 	}
 	return c, nil
 }
 
 // CloseIdle closes the connection if no watch is using it.
 func (c *Client) CloseIdle() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
-
-func (c *Client) group(config rest.Config, path string, version schema.GroupVersion) (*rest.RESTClient, error) {
-	config.APIPath, config.GroupVersion = path, &version
-	client, err := rest.RESTClientForConfigAndClient(&config, c.http)
-	if err != nil {
-		return nil, fmt.Errorf("API server %q: %w", config.Host, err)
-	}
-	return client, nil
-}
 
 func loadConfig(kubeconfig string) (*rest.Config, error) {
 	if kubeconfig == "" {

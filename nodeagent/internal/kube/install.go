@@ -3,40 +3,44 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"net/url"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
 // pageSize bounds the objects that are in memory at once.
-const pageSize = 250
+const pageSize = "250"
+
+// rawTaints is both what is read of a Node and the patch to it. Taints stay encoded,
+// so that those which are written back lose no field.
+type rawTaints struct {
+	Metadata struct {
+		ResourceVersion string `json:"resourceVersion"`
+	} `json:"metadata"`
+	Spec struct {
+		Taints []json.RawMessage `json:"taints"`
+	} `json:"spec"`
+}
 
 // RemoveTaint takes the taints with a key off a Node, and reports whether it had
 // any. It fails if the Node changes meanwhile, so it never undoes another's write.
 func (c *Client) RemoveTaint(ctx context.Context, name, key string) (removed bool, err error) {
-	var node corev1.Node
-	if err := c.core.Get().Resource(Nodes).Name(name).Timeout(requestTimeout).Do(ctx).Into(&node); err != nil {
+	var node rawTaints
+	r, read := request{resource: Nodes, name: name}, func(d *json.Decoder) error { return d.Decode(&node) }
+	if err := c.fetch(ctx, r, read); err != nil {
 		return false, err
 	}
-	var patch struct {
-		Metadata struct {
-			ResourceVersion string `json:"resourceVersion"`
-		} `json:"metadata"`
-		Spec struct {
-			Taints []corev1.Taint `json:"taints"`
-		} `json:"spec"`
-	}
-	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Key == key })
-	if len(patch.Spec.Taints) == len(node.Spec.Taints) {
+	before := len(node.Spec.Taints)
+	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(raw json.RawMessage) bool {
+		var taint object.Taint
+		return json.Unmarshal(raw, &taint) == nil && taint.Key == key
+	})
+	if len(node.Spec.Taints) == before {
 		return false, nil
 	}
-	body, err := json.Marshal(patch)
-	if err == nil {
-		err = c.core.Patch(types.MergePatchType).Resource(Nodes).Name(name).Body(body).Timeout(requestTimeout).Do(ctx).Error()
+	if r.patch, err = json.Marshal(node); err == nil {
+		err = c.fetch(ctx, r, read)
 	}
 	return err == nil, err
 }
@@ -44,12 +48,8 @@ func (c *Client) RemoveTaint(ctx context.Context, name, key string) (removed boo
 // LinuxNodes returns, for each Node that can run keeldns, whether it is Ready.
 func (c *Client) LinuxNodes(ctx context.Context) (map[string]bool, error) {
 	ready := map[string]bool{}
-	err := eachPage(ctx, c, Nodes, "", corev1.LabelOSStable+"=linux", func(page *corev1.NodeList) {
-		for _, node := range page.Items {
-			ready[node.Name] = slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-				return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-			})
-		}
+	err := eachItem(ctx, c, request{resource: Nodes}, "kubernetes.io/os=linux", func(node object.Node) {
+		ready[node.Name] = node.Status.Of("Ready") == "True"
 	})
 	return ready, err
 }
@@ -57,36 +57,34 @@ func (c *Client) LinuxNodes(ctx context.Context) (map[string]bool, error) {
 // NodesWithReadyPod returns the Nodes on which a pod that matches selector is ready.
 func (c *Client) NodesWithReadyPod(ctx context.Context, namespace, selector string) (map[string]bool, error) {
 	nodes := map[string]bool{}
-	err := eachPage(ctx, c, "pods", namespace, selector, func(page *corev1.PodList) {
-		for _, pod := range page.Items {
-			if pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-				return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-			}) {
-				nodes[pod.Spec.NodeName] = true
-			}
+	err := eachItem(ctx, c, request{resource: pods, namespace: namespace}, selector, func(pod object.Pod) {
+		if !pod.Deleted && pod.Status.Of("Ready") == "True" {
+			nodes[pod.Spec.NodeName] = true
 		}
 	})
 	return nodes, err
 }
 
-type list[L corev1.NodeList | corev1.PodList] interface {
-	*L
-	runtime.Object
-	GetContinue() string
+type page[T object.Node | object.Pod] struct {
+	Metadata struct {
+		Continue string `json:"continue"`
+	} `json:"metadata"`
+	Items []T `json:"items"`
 }
 
-func eachPage[L corev1.NodeList | corev1.PodList, P list[L]](ctx context.Context, c *Client, resource, namespace, selector string, visit func(P)) error {
-	options := metav1.ListOptions{LabelSelector: selector, Limit: pageSize}
+func eachItem[T object.Node | object.Pod](ctx context.Context, c *Client, r request, selector string, visit func(T)) error {
+	r.query = url.Values{"labelSelector": {selector}, "limit": {pageSize}}
 	for {
-		page := P(new(L))
-		err := c.core.Get().NamespaceIfScoped(namespace, namespace != "").Resource(resource).
-			VersionedParams(&options, c.params).Timeout(requestTimeout).Do(ctx).Into(page)
-		if err != nil {
+		var p page[T]
+		if err := c.fetch(ctx, r, func(d *json.Decoder) error { return d.Decode(&p) }); err != nil {
 			return err
 		}
-		visit(page)
-		if options.Continue = page.GetContinue(); options.Continue == "" {
+		for _, item := range p.Items {
+			visit(item)
+		}
+		if p.Metadata.Continue == "" {
 			return nil
 		}
+		r.query.Set("continue", p.Metadata.Continue)
 	}
 }

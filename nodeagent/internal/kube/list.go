@@ -11,15 +11,16 @@ import (
 	"io"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
-// A protobuf response is this prefix and then an envelope, whose field 2 is the
+// A protobuf response is a prefix and then an envelope, whose field 2 is the
 // list. In that, field 1 is the metadata and field 2 is repeated for each item.
 const (
-	protobufPrefix = "k8s\x00"
-	envelopeBody   = 2
-	listMetadata   = 1
-	listItem       = 2
+	envelopeBody = 2
+	listMetadata = 1
+	listItem     = 2
 
 	lengthDelimited = 2 // the wire type of every field in both messages
 )
@@ -29,12 +30,12 @@ var errNoVersion = errors.New("the list has no resource version")
 // readList calls add with each item of a list response, and returns the list's
 // resource version. It holds one protobuf item at a time. client-go would hold
 // the body twice over and every decoded item, several MiB for 5,000 endpoints.
-func readList[O object](body io.Reader, newItem func() O, add func(O)) (version string, err error) {
+func readList[O watched](body io.Reader, newItem func() O, add func(O)) (version string, err error) {
 	r := bufio.NewReader(body)
-	if prefix, _ := r.Peek(len(protobufPrefix)); string(prefix) != protobufPrefix {
+	if prefix, _ := r.Peek(len(object.Prefix)); string(prefix) != object.Prefix {
 		return readJSONList(r, add)
 	}
-	_, _ = r.Discard(len(protobufPrefix)) // Peek has buffered it
+	_, _ = r.Discard(len(object.Prefix)) // Peek has buffered it
 
 	var meta metav1.ListMeta
 	var raw bytes.Buffer
@@ -44,7 +45,7 @@ func readList[O object](body io.Reader, newItem func() O, add func(O)) (version 
 		}
 		return eachField(bufio.NewReader(list), func(number uint64, field io.Reader) error {
 			raw.Reset()
-			if _, err := raw.ReadFrom(field); err != nil {
+			if _, err := raw.ReadFrom(io.LimitReader(field, maxObject)); err != nil {
 				return err
 			}
 			switch number {
@@ -93,7 +94,7 @@ func eachField(r *bufio.Reader, visit func(number uint64, field io.Reader) error
 }
 
 // readJSONList is for proxies that do not speak protobuf.
-func readJSONList[O object](r io.Reader, add func(O)) (version string, err error) {
+func readJSONList[O watched](r io.Reader, add func(O)) (version string, err error) {
 	var list struct {
 		Metadata metav1.ListMeta `json:"metadata"`
 		Items    []O             `json:"items"`

@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
 // nodeList returns a list, and its encodings by the API server's own libraries.
@@ -33,10 +35,13 @@ func nodeList(tb testing.TB, nodes int) (list *corev1.NodeList, asProtobuf, asJS
 	return list, encoded.Bytes(), asJSON
 }
 
-func newNode() *corev1.Node { return &corev1.Node{} }
+func newNode() *object.Node { return &object.Node{} }
 
+// readNodes returns what nodeList sets of each Node.
 func readNodes(body io.Reader) (nodes []corev1.Node, version string, err error) {
-	version, err = readList(body, newNode, func(n *corev1.Node) { nodes = append(nodes, *n) })
+	version, err = readList(body, newNode, func(n *object.Node) {
+		nodes = append(nodes, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}, Spec: corev1.NodeSpec{Unschedulable: n.Spec.Unschedulable}})
+	})
 	return nodes, version, err
 }
 
@@ -55,7 +60,7 @@ func TestAListIsReadWholeOrFails(t *testing.T) {
 			}
 		}
 	}
-	for _, body := range []string{"{}", "<html>", protobufPrefix + "\x08\x01", protobufPrefix + "\x12" + strings.Repeat("\xff", 9) + "\x01"} {
+	for _, body := range []string{"{}", "<html>", object.Prefix + "\x08\x01", object.Prefix + "\x12" + strings.Repeat("\xff", 9) + "\x01"} {
 		if _, _, err := readNodes(strings.NewReader(body)); err == nil {
 			t.Errorf("%q passed for a list", body)
 		}
@@ -66,7 +71,7 @@ func TestAListIsNotHeldWhole(t *testing.T) {
 	const nodes, readAhead = 5000, 16 << 10
 	_, encoded, _ := nodeList(t, nodes)
 	body, left := bytes.NewReader(encoded), nodes
-	_, err := readList(body, newNode, func(*corev1.Node) {
+	_, err := readList(body, newNode, func(*object.Node) {
 		if left--; body.Len() < left*len(encoded)/nodes-readAhead {
 			t.Fatalf("with %d items to come, only %d of %d bytes are unread", left, body.Len(), len(encoded))
 		}

@@ -2,7 +2,9 @@ package kube
 
 import (
 	"log/slog"
+	"slices"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
@@ -46,11 +48,35 @@ type outages struct {
 	mu sync.Mutex
 	// open counts the callers that each logged cause is holding up. It has at
 	// most three entries, and one more for each namespace.
-	open map[cause]int
+	open map[cause]*outage
+}
+
+type outage struct {
+	since   time.Time
+	callers int
+}
+
+// Outage is a cause that is holding up requests.
+type Outage struct {
+	Problem, Fix string
+	Since        time.Time
+}
+
+// Outages returns those that are not over, oldest first.
+func (c *Client) Outages() (all []Outage) {
+	c.outages.mu.Lock()
+	defer c.outages.mu.Unlock()
+	for cause, o := range c.outages.open {
+		if o.callers > 0 {
+			all = append(all, Outage{cause.problem, cause.fix, o.since})
+		}
+	}
+	slices.SortFunc(all, func(a, b Outage) int { return a.Since.Compare(b.Since) })
+	return all
 }
 
 func newOutages(log *slog.Logger, failed func(resource string)) *outages {
-	return &outages{log: log, failed: failed, open: map[cause]int{}}
+	return &outages{log: log, failed: failed, open: map[cause]*outage{}}
 }
 
 // caller is one goroutine's view of outages.
@@ -71,8 +97,9 @@ func (c *caller) fail(err error) {
 	c.cause = causeOf(c.resource, c.namespace, err)
 	if _, logged := o.open[c.cause]; !logged {
 		o.log.Warn(c.cause.problem, "fix", c.cause.fix, "error", err)
+		o.open[c.cause] = &outage{since: time.Now()}
 	}
-	o.open[c.cause]++
+	o.open[c.cause].callers++
 }
 
 func (c *caller) succeed() {
@@ -80,8 +107,8 @@ func (c *caller) succeed() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	c.release()
-	for cause, callers := range o.open {
-		if callers == 0 {
+	for cause, outage := range o.open {
+		if outage.callers == 0 {
 			delete(o.open, cause)
 			o.log.Info("requests to the API server succeed again", "was", cause.problem)
 		}
@@ -97,7 +124,7 @@ func (c *caller) leave() {
 
 func (c *caller) release() {
 	if c.failing() {
-		c.outages.open[c.cause]--
+		c.outages.open[c.cause].callers--
 		c.cause = cause{}
 	}
 }

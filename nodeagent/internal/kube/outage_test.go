@@ -32,7 +32,7 @@ func TestEachCauseIsLoggedOnce(t *testing.T) {
 
 	for range 3 {
 		slices.fail(io.EOF)
-		node.fail(errNoReply)
+		node.fail(errHungUp)
 	}
 	expect("down", "is unavailable")
 	node.leave()

@@ -2,31 +2,51 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
+	"net/url"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/backends"
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
+
+// accessPatience stretches the longest retry while we wait for rights that may never come.
+const accessPatience = 4
 
 // A new Node can be some time without its zone label, and some never get one.
 var zoneRetry = Retry{First: 30 * time.Second, Max: 30 * time.Minute}
+
+// AwaitSlices returns once a namespace's slices may be read, or when ctx ends. Being
+// refused is no outage: why is told of the first refusal, and of the first other failure.
+func (c *Client) AwaitSlices(ctx context.Context, namespace string, why func(forbidden bool, err error)) {
+	// No object has this name, so the reply is empty.
+	r := request{resource: EndpointSlices, namespace: namespace, query: url.Values{"fieldSelector": {"metadata.name=-"}, "resourceVersion": {anyVersion}}}
+	told := map[bool]bool{}
+	Retry{First: c.Retry.First, Max: accessPatience * c.Retry.Max}.Until(ctx, func() bool {
+		err := c.fetch(ctx, r, func(*json.Decoder) error { return nil })
+		if forbidden := apierrors.IsForbidden(err); err != nil && ctx.Err() == nil && !told[forbidden] {
+			told[forbidden] = true
+			why(forbidden, err)
+		}
+		if err != nil {
+			c.CloseIdle() // a fleet without rights should hold no connections
+		}
+		return err == nil
+	})
+}
 
 // WatchSlices calls changed with all of a Service's slices, once they are listed
 // and after each change, and tells live whether they are current. Both run on
 // the calling goroutine. It returns when ctx ends.
 func (c *Client) WatchSlices(ctx context.Context, namespace, service string, changed func([]backends.Slice), live func(bool)) {
-	s := stream[*discoveryv1.EndpointSlice, backends.Slice]{
+	s := stream[*object.EndpointSlice, backends.Slice]{
 		caller:  caller{outages: c.outages, resource: EndpointSlices, namespace: namespace},
 		client:  c,
-		group:   c.discovery,
-		labels:  labels.Set{discoveryv1.LabelServiceName: service}.String(),
-		newItem: func() *discoveryv1.EndpointSlice { return &discoveryv1.EndpointSlice{} },
+		labels:  "kubernetes.io/service-name=" + service,
+		newItem: func() *object.EndpointSlice { return &object.EndpointSlice{} },
 		live:    live,
 	}
 	s.reduce, s.changed = backends.ParseSlice, changed
@@ -36,15 +56,14 @@ func (c *Client) WatchSlices(ctx context.Context, namespace, service string, cha
 // WatchNode calls changed with what [backends.Warning] says of one Node, once it
 // is known and after each write to the Node. It returns when ctx ends.
 func (c *Client) WatchNode(ctx context.Context, name string, drainTaints []string, changed func(warning string)) {
-	s := stream[*corev1.Node, string]{
+	s := stream[*object.Node, string]{
 		caller:  caller{outages: c.outages, resource: Nodes},
 		client:  c,
-		group:   c.core,
-		fields:  fields.OneTermEqualSelector(metav1.ObjectNameField, name).String(),
-		newItem: func() *corev1.Node { return &corev1.Node{} },
+		fields:  fields.OneTermEqualSelector("metadata.name", name).String(),
+		newItem: func() *object.Node { return &object.Node{} },
 		live:    func(bool) {},
 	}
-	s.reduce = func(node *corev1.Node) string { return backends.Warning(name, node, drainTaints) }
+	s.reduce = func(node *object.Node) string { return backends.Warning(name, node, drainTaints) }
 	s.changed = func(found []string) {
 		if len(found) == 0 {
 			changed(s.reduce(nil))
@@ -62,10 +81,9 @@ func (c *Client) Zone(ctx context.Context, name string) string {
 	defer caller.leave()
 	failed, unlabelled := backoff{Retry: c.Retry}, backoff{Retry: zoneRetry}
 	for {
-		var node corev1.Node
-		err := c.core.Get().Resource(Nodes).Name(name).
-			VersionedParams(&metav1.GetOptions{ResourceVersion: anyVersion}, c.params).
-			MaxRetries(0).Timeout(requestTimeout).Do(ctx).Into(&node)
+		var node object.Node
+		err := c.fetch(ctx, request{resource: Nodes, name: name, query: url.Values{"resourceVersion": {anyVersion}}},
+			func(d *json.Decoder) error { return d.Decode(&node) })
 		if ctx.Err() != nil {
 			return ""
 		}
@@ -76,7 +94,7 @@ func (c *Client) Zone(ctx context.Context, name string) string {
 			caller.fail(err)
 			wait = &failed
 		}
-		if zone := node.Labels[corev1.LabelTopologyZone]; zone != "" {
+		if zone := node.Labels["topology.kubernetes.io/zone"]; zone != "" {
 			return zone
 		}
 		if !sleep(ctx, wait.next()) {

@@ -1,16 +1,13 @@
 package kube
 
 import (
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/keeldns/keeldns/nodeagent/internal/backends"
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
-type object interface {
-	*corev1.Node | *discoveryv1.EndpointSlice
-	metav1.Object
+type watched interface {
+	*object.Node | *object.EndpointSlice
+	Metadata() *object.Meta
 	Unmarshal(protobuf []byte) error
 }
 
@@ -21,7 +18,7 @@ type digest interface {
 
 // store keeps a digest of each object that a stream selects, and reports all of
 // them after each change. Only the stream's goroutine uses it.
-type store[O object, D digest] struct {
+type store[O watched, D digest] struct {
 	reduce  func(O) D
 	changed func([]D)
 	byName  map[string]stored[D]
@@ -35,26 +32,26 @@ type stored[D digest] struct {
 // entry reuses the digest of an unchanged object, so that a second list does not
 // double the memory held.
 func (s *store[O, D]) entry(o O) stored[D] {
-	if known, ok := s.byName[o.GetName()]; ok && known.version == o.GetResourceVersion() {
+	if known, ok := s.byName[o.Metadata().Name]; ok && known.version == o.Metadata().ResourceVersion {
 		return known
 	}
-	return stored[D]{o.GetResourceVersion(), s.reduce(o)}
+	return stored[D]{o.Metadata().ResourceVersion, s.reduce(o)}
 }
 
 func (s *store[O, D]) update(o O) {
-	s.byName[o.GetName()] = s.entry(o)
+	s.byName[o.Metadata().Name] = s.entry(o)
 	s.report()
 }
 
 func (s *store[O, D]) remove(o O) {
-	delete(s.byName, o.GetName())
+	delete(s.byName, o.Metadata().Name)
 	s.report()
 }
 
 // replace takes the objects that list adds, unless it fails.
 func (s *store[O, D]) replace(list func(add func(O)) error) error {
 	byName := make(map[string]stored[D], len(s.byName))
-	if err := list(func(o O) { byName[o.GetName()] = s.entry(o) }); err != nil {
+	if err := list(func(o O) { byName[o.Metadata().Name] = s.entry(o) }); err != nil {
 		return err
 	}
 	s.byName = byName

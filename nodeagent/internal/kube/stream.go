@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/rest"
 )
 
 const (
@@ -22,21 +24,17 @@ const (
 	anyVersion = "0"
 )
 
-var (
-	errNoReply = errors.New("the watch request timed out or its connection was closed")
-	errHungUp  = errors.New("the watch ended early")
-)
+var errHungUp = errors.New("the watch ended early")
 
 // stream keeps a store current: it lists one selection of objects, watches from
 // there, and lists again only when the server cannot resume the watch.
 //
 // client-go's reflector is not used because it holds each list whole, lists again
 // when a connection times out, and reconnects without delay when a server hangs up.
-type stream[O object, D digest] struct {
+type stream[O watched, D digest] struct {
 	caller
 	store[O, D]
 	client         *Client
-	group          *rest.RESTClient
 	labels, fields string
 	newItem        func() O
 	// live is told whether a watch is open, and so whether the store is current.
@@ -48,7 +46,7 @@ type stream[O object, D digest] struct {
 }
 
 type openWatch struct {
-	watch.Interface
+	response      *http.Response
 	cancel        context.CancelFunc
 	opened, until time.Time
 }
@@ -144,27 +142,31 @@ func (s *stream[O, D]) connect(ctx context.Context) (*openWatch, error) {
 	return w, nil
 }
 
-func (s *stream[O, D]) request(o metav1.ListOptions) *rest.Request {
-	o.LabelSelector, o.FieldSelector, o.ResourceVersion = s.labels, s.fields, s.version
-	return s.group.Get().NamespaceIfScoped(s.namespace, s.resource != Nodes).Resource(s.resource).
-		VersionedParams(&o, s.client.params).MaxRetries(0)
+// open asks for the selection, from the store's version on.
+func (s *stream[O, D]) open(ctx context.Context, query url.Values) (*http.Response, error) {
+	for key, value := range map[string]string{"labelSelector": s.labels, "fieldSelector": s.fields, "resourceVersion": s.version} {
+		if value != "" {
+			query.Set(key, value)
+		}
+	}
+	return s.client.open(ctx, request{resource: s.resource, namespace: s.namespace, query: query, accept: asProtobuf + "," + asJSON})
 }
 
 // list is served from the server's cache, and is no older than the store.
 func (s *stream[O, D]) list(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	body, err := s.request(metav1.ListOptions{}).Stream(ctx)
+	response, err := s.open(ctx, url.Values{})
 	if mustRelist(err) { // this cache is behind, or etcd was restored
 		s.version = ""
-		body, err = s.request(metav1.ListOptions{}).Stream(ctx)
+		response, err = s.open(ctx, url.Values{})
 	}
 	if err != nil {
 		return err
 	}
-	defer body.Close()
+	defer response.Body.Close()
 	return s.replace(func(add func(O)) error {
-		version, err := readList(body, s.newItem, add)
+		version, err := readList(response.Body, s.newItem, add)
 		if err != nil {
 			return fmt.Errorf("read the list of %s: %w", s.resource, err)
 		}
@@ -178,56 +180,60 @@ func (s *stream[O, D]) watch(ctx context.Context) (*openWatch, error) {
 	// The deadline ends a watch that a proxy keeps open after the server is gone.
 	ctx, cancel := context.WithTimeout(ctx, life+requestTimeout)
 	// Bookmarks keep the version recent enough to resume from while nothing changes.
-	w, err := s.request(metav1.ListOptions{Watch: true, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(life.Seconds()))}).Watch(ctx)
-	// client-go turns a timeout or an EOF into an empty watch and no error.
-	if _, streaming := w.(*watch.StreamWatcher); err == nil && !streaming {
-		err = errNoReply
-	}
+	//nolint:bodyclose // follow closes it
+	response, err := s.open(ctx, url.Values{"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(int(life.Seconds()))}})
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	return &openWatch{Interface: w, cancel: cancel, opened: now, until: now.Add(life - time.Second)}, nil
+	return &openWatch{response: response, cancel: cancel, opened: now, until: now.Add(life - time.Second)}, nil
 }
 
 // follow applies a watch's events and closes it. It returns nil if the watch ran
 // its full time.
 func (s *stream[O, D]) follow(w *openWatch) error {
 	defer func() {
-		w.close()
+		w.cancel()
+		w.response.Body.Close()
 		if time.Since(w.opened) > soundAfter {
 			s.backoff.reset()
 		}
 	}()
-	for event := range w.ResultChan() {
-		if event.Type == watch.Error {
-			return apierrors.FromObject(event.Object)
+	for next := eventsOf(w.response); ; {
+		e, err := next()
+		switch {
+		case err == nil:
+			if err := s.apply(e); err != nil {
+				return err
+			}
+		case !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
+			return apierrors.NewInternalError(fmt.Errorf("read the watch of %s: %w", s.resource, err))
+		case time.Now().Before(w.until):
+			return errHungUp
+		default:
+			return nil
 		}
-		o, ok := event.Object.(O)
-		if !ok {
-			return apierrors.NewInternalError(fmt.Errorf("got a %T, want a %T", event.Object, o))
-		}
-		switch event.Type {
-		case watch.Added, watch.Modified:
-			s.update(o)
-		case watch.Deleted:
-			s.remove(o)
-		}
-		s.version = o.GetResourceVersion()
 	}
-	if time.Now().Before(w.until) {
-		return errHungUp
-	}
-	return nil
 }
 
-func (w *openWatch) close() {
-	w.cancel()
-	w.Stop()
-	// The goroutine that decodes the watch closes the channel as it exits.
-	for open := true; open; {
-		_, open = <-w.ResultChan()
+func (s *stream[O, D]) apply(e event) error {
+	if e.Type == "ERROR" {
+		if refusal := statusError(e.Object); refusal != nil {
+			return refusal
+		}
 	}
+	o := s.newItem()
+	if err := decode(e.Object, o); err != nil || o.Metadata().ResourceVersion == "" {
+		return apierrors.NewInternalError(fmt.Errorf("the watch of %s sent an unreadable %q event", s.resource, e.Type))
+	}
+	switch e.Type {
+	case "ADDED", "MODIFIED":
+		s.update(o)
+	case "DELETED":
+		s.remove(o)
+	}
+	s.version = o.Metadata().ResourceVersion
+	return nil
 }
 
 // refused reports whether an error is the server's answer, and not the lack of one.

@@ -17,9 +17,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	discoveryv1 "k8s.io/api/discovery/v1"
-
 	"github.com/keeldns/keeldns/nodeagent/internal/backends"
+	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
 // exchange is a request that the client must make next, as a verb and a resource
@@ -119,7 +118,7 @@ func TestAStreamListsOnlyWhenItCannotResume(t *testing.T) {
 			{"watch 5", ok, eventJSON("ERROR", statusJSON(http.StatusTooManyRequests, "TooManyRequests"))},
 			{request: "watch 5"},
 		}, []string{""}},
-		// client-go reports a connection that timed out as an unreadable event.
+		// A connection that timed out looks like an unreadable event.
 		"unreadable once, and then twice": {[]exchange{
 			first,
 			{"watch 5", ok, "garbage"},
@@ -179,7 +178,7 @@ func (s *quietServer) RoundTrip(r *http.Request) (*http.Response, error) {
 func TestAnExpiredWatchIsRenewedWithoutAGap(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, server := clientOf(t, "http://api.invalid"), &quietServer{}
-		c.discovery.Client = &http.Client{Transport: server}
+		c.http = &http.Client{Transport: server}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		c.WatchSlices(ctx, "kube-system", "dns", func([]backends.Slice) {}, func(live bool) {
@@ -195,7 +194,7 @@ func TestAnExpiredWatchIsRenewedWithoutAGap(t *testing.T) {
 
 func TestLongListsAreSpreadFurther(t *testing.T) {
 	for objects, want := range map[int]time.Duration{0: 0, 1: 0, 50: 24500 * time.Millisecond, 500: usualPace.Max} {
-		s := stream[*discoveryv1.EndpointSlice, backends.Slice]{client: &Client{Retry: usualPace}}
+		s := stream[*object.EndpointSlice, backends.Slice]{client: &Client{Retry: usualPace}}
 		s.byName = map[string]stored[backends.Slice]{}
 		for i := range objects {
 			s.byName[fmt.Sprint(i)] = stored[backends.Slice]{}
