@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
 const batchSize = 32
@@ -32,6 +34,7 @@ type batch struct {
 	socket  *udpSocket
 	handler Handler
 	client  Client
+	burst   burst.Burst
 	// failed is set when the last read reported an error, which consumes the
 	// wake-up without emptying the socket.
 	failed    bool
@@ -80,6 +83,7 @@ func (b *batch) round(fd uintptr) int {
 		e.await(&in.hdr, b.socket)
 	}
 	sendmmsg(fd, b.out[:replies])
+	b.burst.End()
 	return int(n)
 }
 

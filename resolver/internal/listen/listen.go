@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
 // Workers is the most goroutines that read one UDP socket. [Client.Worker] is below it.
@@ -24,7 +26,7 @@ const Workers = 4
 const maxQuery = 1500
 
 // Handler answers a packet by appending the reply to out. To answer later it
-// copies c, calls [Path.Expect] and returns nil; to drop the packet it just returns
+// calls [Client.Keep] and returns nil; to drop the packet it just returns
 // nil. It must not block, nor keep packet, out or c.
 type Handler func(out, packet []byte, c *Client) []byte
 
@@ -35,9 +37,19 @@ type Client struct {
 	// Worker spreads concurrent callers over per-worker counters.
 	Worker int
 	Path   Path
+	// Burst, which may be nil, is that of the goroutine that has the Client.
+	Burst *burst.Burst
 
 	local netip.Addr
 	scope uint32 // the interface of a link-local UDP client
+}
+
+// Keep returns a copy that is owed exactly one [Path.Reply], from any goroutine.
+func (c *Client) Keep() Client {
+	c.Path.Expect()
+	kept := *c
+	kept.Burst = nil
+	return kept
 }
 
 // Local is the address that was asked. Over UDP it is known only on a wildcard socket.
@@ -159,6 +171,7 @@ func (l *Listener) Stop() {
 // Close stops the listener and frees its port.
 func (l *Listener) Close() {
 	l.Stop()
+	l.udp.replies.Flush()
 	l.udp.conn.Close()
 	l.tcp.Close() // in case it never served
 }

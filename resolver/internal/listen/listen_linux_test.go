@@ -43,7 +43,7 @@ func TestStoppedSocketStillRepliesAndGivesWayToItsNeighbour(t *testing.T) {
 			waiting = append(waiting, p)
 		}
 		old.Serve(func(_, _ []byte, c *Client) []byte {
-			held <- *c
+			held <- c.Keep()
 			return nil
 		})
 		bind(t, at(ip, port), Options{Share: true}).Serve(echo)

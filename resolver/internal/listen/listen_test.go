@@ -3,15 +3,18 @@ package listen
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
 // patience only ends a test that has already failed.
@@ -22,8 +25,7 @@ func echo(out, packet []byte, c *Client) []byte {
 	if packet[0] != 'L' {
 		return append(out, packet...)
 	}
-	client, text := *c, string(packet)
-	client.Path.Expect()
+	client, text := c.Keep(), string(packet)
 	go client.Path.Reply(&client, func(out []byte) []byte { return append(out, text...) })
 	return nil
 }
@@ -195,5 +197,33 @@ func TestAWildcardKnowsWhichAddressWasAsked(t *testing.T) {
 			p.send("where")
 			p.want(ip)
 		}
+	}
+}
+
+func TestDeferredRepliesOfABurstAllLeave(t *testing.T) {
+	const clients = 100 // several batches, and several times the queue's room
+	addr := at("127.0.0.1", freePort(t))
+	l, waiting := bind(t, addr, Options{}), make(chan Client, clients)
+	l.Serve(func(_, _ []byte, c *Client) []byte {
+		waiting <- c.Keep()
+		return nil
+	})
+	var (
+		peers []peer
+		b     burst.Burst
+	)
+	text := func(i int) string { return strings.Repeat(fmt.Sprint(i, " "), 1+i/50*400) }
+	for i := range clients {
+		p := dial(t, "udp", "", addr)
+		p.send("?")
+		peers = append(peers, p)
+		c := <-waiting
+		c.Burst = &b
+		c.Path.Reply(&c, func(out []byte) []byte { return append(out, text(i)...) })
+	}
+	l.Close() // before the burst has ended
+	b.End()
+	for i, p := range peers {
+		p.want(text(i))
 	}
 }

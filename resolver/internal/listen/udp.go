@@ -14,29 +14,13 @@ const (
 	receiveBuffer = 2 << 20
 )
 
-var replyBuffers = make(chan []byte, 16)
-
-// withBuffer lends f an empty buffer.
-func withBuffer(f func(buf []byte)) {
-	var buf []byte
-	select {
-	case buf = <-replyBuffers:
-	default:
-		buf = make([]byte, 0, replyRoom)
-	}
-	f(buf)
-	select {
-	case replyBuffers <- buf:
-	default:
-	}
-}
-
 type udpSocket struct {
 	conn *net.UDPConn
 	raw  syscall.RawConn
 	// A wildcard socket must be told which address to reply from.
 	wildcard bool
 	inet6    bool
+	replies  replyQueue
 }
 
 func newUDPSocket(conn *net.UDPConn, wildcard bool) (*udpSocket, error) {
@@ -45,14 +29,11 @@ func newUDPSocket(conn *net.UDPConn, wildcard bool) (*udpSocket, error) {
 		return nil, err
 	}
 	s := &udpSocket{conn: conn, raw: raw, wildcard: wildcard, inet6: conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Is6()}
+	s.replies.socket = s
 	return s, control(raw, s.configure)
 }
 
 func (s *udpSocket) Expect() {}
-
-func (s *udpSocket) Reply(to *Client, render func([]byte) []byte) {
-	withBuffer(func(buf []byte) { s.send(render(buf), to) })
-}
 
 // stop makes serve finish what is queued, and return.
 func (s *udpSocket) stop() {

@@ -109,16 +109,3 @@ func (s *udpSocket) help(h Handler, worker int, backlog, stopped <-chan struct{}
 		}
 	}
 }
-
-// send transmits one reply. If it cannot, the reply is lost like any datagram.
-func (s *udpSocket) send(reply []byte, to *Client) {
-	_ = s.raw.Control(func(fd uintptr) {
-		var (
-			m [1]mmsghdr
-			e envelope
-		)
-		e.address(&m[0].hdr, s, to)
-		e.attach(&m[0].hdr, reply)
-		sendmmsg(fd, m[:])
-	})
-}

@@ -63,6 +63,17 @@ func (s *udpSocket) destination(oob []byte) netip.Addr {
 	return addr.Unmap()
 }
 
+// replyQueue holds nothing here: each reply is sent at once.
+type replyQueue struct{ socket *udpSocket }
+
+func (*replyQueue) Flush() {}
+
+func (s *udpSocket) Reply(to *Client, render func([]byte) []byte) {
+	if reply := render(nil); len(reply) > 0 {
+		s.send(reply, to)
+	}
+}
+
 // send transmits one reply. If it cannot, the reply is lost like any datagram.
 func (s *udpSocket) send(reply []byte, to *Client) {
 	var oob []byte
