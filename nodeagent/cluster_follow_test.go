@@ -192,27 +192,32 @@ func TestForbidden(t *testing.T) {
 }
 
 func TestAnOptionalServiceIsFollowedOnceAllowed(t *testing.T) {
-	s := newScene(t, 2, "hopeful", ClusterConfig{Optional: "kube-system/dns"})
+	s := newScene(t, 2, "stranger", ClusterConfig{Optional: "kube-system/dns"})
 	s.follow("dns")
 	kubetest.Eventually(t, "the refusal to be logged", func() bool { return strings.Contains(s.log(), "through its ClusterIP") })
 	status := s.cluster.Status()
 	if len(status.Services)+len(status.Problems) > 0 || sampleOf(t, s.registry, "errors_total", kube.EndpointSlices) != 0 {
 		t.Errorf("having no rights counts as trouble: %+v", status)
 	}
-	s.api.grantNodes(t, "hopeful")
-	s.api.grantSlices(t, "hopeful")
+	s.api.grantNodes(t, "stranger")
+	s.api.grantSlices(t, "stranger")
 	s.next("n1, n2")
 	s.loggedOnce("through its ClusterIP")
 	if services := s.cluster.Status().Services; len(services) != 1 || services[0].Endpoints != 2 {
 		t.Errorf("the status has the Services %+v", services)
 	}
-	s.revoke("hopeful")
+	s.revoke("stranger")
 }
 
 func (s *scene) revoke(user string) {
 	for _, role := range []string{"clusterroles", "clusterrolebindings", "namespaces/kube-system/roles", "namespaces/kube-system/rolebindings"} {
 		s.api.Do(s, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/"+role+"/"+user, "")
 	}
+	kubetest.Eventually(s, "the rights to end", func() bool {
+		_, slicesErr := s.api.Try(user, http.MethodGet, slicesPath, "")
+		_, nodesErr := s.api.Try(user, http.MethodGet, nodesPath, "")
+		return slicesErr != nil && nodesErr != nil
+	})
 }
 
 // outage checks that the last list outlasts an API server, and that watches of
