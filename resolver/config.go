@@ -25,8 +25,8 @@ type Block struct {
 	Forwards []Forward
 	// Log lists the zones in which every query is logged.
 	Log []string
-	// Logs are tried in order. The first that matches both the name and the
-	// class of the reply logs the query.
+	// Logs are tried in order. The first whose zone has the name decides whether
+	// and how the query is logged.
 	Logs []LogRule
 	// Errors logs the queries that no upstream could answer.
 	Errors bool

@@ -30,7 +30,8 @@ type Hosts struct {
 	FallthroughUnsupported bool
 }
 
-// HostsEntry is one line of a hosts file. Its names are written like zones.
+// HostsEntry is one line of a hosts file. Its names are written like zones,
+// and may begin with "*." to stand for any one label.
 type HostsEntry struct {
 	Addr  netip.Addr
 	Names []string

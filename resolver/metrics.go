@@ -163,7 +163,7 @@ func (s *scrape) queries(st *stats, server, zone string) {
 			}
 		}
 		for b, name := range boundNames {
-			s.addSeen(overloadTotal, &sh.overloaded[b], server, zone, name)
+			s.add(overloadTotal, sh.overloaded[b].Load(), server, zone, name)
 		}
 		s.addSeen(doTotal, &sh.do, server, zone)
 		s.addSeen(coalescedTotal, &sh.coalesced, server, zone)

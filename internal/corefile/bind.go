@@ -51,7 +51,7 @@ var errTooManyAddrs = fmt.Errorf("a block takes at most %d addresses", maxBindAd
 func (o *bindOptions) setExcept(s statement) (err error) {
 	o.except, err = o.listenAddrs(s.args)
 	if !slices.ContainsFunc(o.listed, func(addr netip.Addr) bool { return covers(o.except, addr) }) {
-		o.note(s.line, "bind: except has no effect: it names none of the addresses on the bind line")
+		o.note(s.at, "bind: except has no effect: it names none of the addresses on the bind line")
 	}
 	return err
 }

@@ -1,10 +1,12 @@
 package corefile
 
 import (
+	"cmp"
 	"fmt"
+	"io/fs"
 	"net/netip"
+	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/keeldns/keeldns/resolver"
 )
@@ -15,6 +17,8 @@ const maxRoutes = 1 << 16
 // host is what a Corefile can refer to outside itself.
 type host struct {
 	lookupEnv func(name string) (string, bool)
+	hostname  func() (string, error)
+	stat      func(path string) (fs.FileInfo, error)
 	// interfaces returns the addresses of each network interface, by name.
 	interfaces func() (map[string][]netip.Addr, error)
 }
@@ -23,17 +27,22 @@ type host struct {
 type parser struct {
 	*report
 	host
+	inputs    inputs
 	config    Config
 	zoneCount int
+	// port is for the keys that have none.
+	port uint16
 	// served has the line of the block that serves each route.
-	served map[resolver.Route]int
+	served map[resolver.Route]place
 	// bound and unbound have the line of a block that serves a key with a bind
 	// directive, and without.
-	bound, unbound map[key]int
+	bound, unbound map[key]place
 	// upstreams are the literal addresses of every forward.
 	upstreams []upstream
-	// reloadLine and lameduckLine are where the values in force were set.
-	reloadLine, lameduckLine int
+	// reloadAt and lameduckAt are where the values in force were set.
+	reloadAt, lameduckAt place
+	// regexpSize is the length of the regular expressions so far.
+	regexpSize int
 }
 
 // key is a zone and a port, from the header of a server block.
@@ -43,7 +52,7 @@ type key struct {
 }
 
 type upstream struct {
-	line int
+	at   place
 	addr netip.AddrPort
 }
 
@@ -53,26 +62,30 @@ type block struct {
 	resolver.Block
 	keys  []key
 	addrs []netip.Addr
-	// forwardLines has the line of each of Forwards.
-	forwardLines []int
+	// forwardsAt and logsAt have the line of each of Forwards and Logs.
+	forwardsAt, logsAt []place
+	// whoamiAt and bufSizeAt are where those directives are.
+	whoamiAt, bufSizeAt place
 }
 
-func parse(name string, data []byte, h host) (*Config, error) {
+func (t Text) parse(h host) (*Config, error) {
+	name := t.Name
 	r := &report{file: name}
-	words := lex(data, r)
-	if err := r.err(); err != nil {
-		return nil, err
-	}
 	p := &parser{
 		report:  r,
 		host:    h,
+		port:    cmp.Or(t.Port, dnsPort),
 		config:  Config{Sources: map[string]Source{}, Places: map[string]string{}},
-		served:  map[resolver.Route]int{},
-		bound:   map[key]int{},
-		unbound: map[key]int{},
+		served:  map[resolver.Route]place{},
+		bound:   map[key]place{},
+		unbound: map[key]place{},
 	}
-	g := grammar{report: r, lookupEnv: h.lookupEnv, words: words}
-	for _, s := range g.serverBlocks() {
+	g := grammar{report: r, imports: &imports{inputs: &p.inputs, dir: t.Dir, open: []string{filepath.Clean(name)}}, lookupEnv: h.lookupEnv}
+	blocks, _ := g.file(name, t.Data, (*grammar).serverBlocks)
+	if len(blocks) == 0 && len(r.mistakes) == 0 {
+		r.fail(place{name, 1}, "the file has no server block")
+	}
+	for _, s := range blocks {
 		p.serverBlock(s)
 	}
 	p.refuseOwnAddresses()
@@ -80,7 +93,7 @@ func parse(name string, data []byte, h host) (*Config, error) {
 		return nil, err
 	}
 	config := p.config
-	config.Notes = r.notes.lines(name)
+	config.Notes, config.Files = r.notes.lines(name), p.inputs.files
 	return &config, nil
 }
 
@@ -88,32 +101,23 @@ func (p *parser) serverBlock(s statement) {
 	b := &block{parser: p}
 	switch {
 	case s.damaged:
-	case s.name == "import":
-		p.fail(s.line, unsupported("directive", s.name).Error())
-		return
-	case strings.HasPrefix(s.name, "("):
-		p.fail(s.line, "snippets such as "+quote(s.name)+" are not supported; write the directives in each block")
-		return
 	case directives[s.name].apply != nil:
-		p.fail(s.line, fmt.Sprintf("%s must be inside a server block; for a zone of that name, write %q", s.name, s.name+"."))
+		p.fail(s.at, fmt.Sprintf("%s must be inside a server block; for a zone of that name, write %q", s.name, s.name+"."))
 		return
 	default:
 		b.parseKeys(s)
 	}
 	applyAll(p.report, "directive", s, directives, b)
-	if len(b.Forwards) == 0 {
-		p.note(s.line, "this block has no forward, so it answers every query with SERVFAIL")
-	}
-	hasBind := slices.ContainsFunc(s.body, func(d statement) bool { return d.name == "bind" })
-	b.route(s.line, hasBind)
+	b.noteDeadEnds(s.at)
+	b.route(s.at, s.has("bind"))
 	p.config.Resolver.Blocks = append(p.config.Resolver.Blocks, b.Block)
 }
 
 func (b *block) parseKeys(s statement) {
 	for _, word := range append([]string{s.name}, s.args...) {
-		zones, port, err := b.zonesAndPort(word)
+		zones, port, err := b.zonesAndPort(word, b.port)
 		if err != nil {
-			b.fail(s.line, err.Error())
+			b.fail(s.at, err.Error())
 		}
 		for _, zone := range zones {
 			b.keys = append(b.keys, key{zone, port})
@@ -121,29 +125,44 @@ func (b *block) parseKeys(s statement) {
 	}
 }
 
+// noteDeadEnds notes what is wrong with the end of a query's way through b.
+func (b *block) noteDeadEnds(at place) {
+	if len(b.Forwards) == 0 && len(b.Templates) == 0 && b.Hosts == nil && !b.Whoami {
+		b.note(at, "this block has no forward, so it answers every query with SERVFAIL")
+	}
+	for i, f := range b.Forwards {
+		if (len(f.Next) > 0 || f.NextOnNoData) && !slices.ContainsFunc(b.Forwards[i+1:], func(later resolver.Forward) bool { return overlap(later.From, f.From) }) {
+			b.note(b.forwardsAt[i], "forward: next and next_on_nodata have no effect: no later forward takes these names")
+		}
+		if b.Whoami && !slices.ContainsFunc(b.keys, func(k key) bool { return !shadows(f, k.zone) }) {
+			b.note(b.whoamiAt, "whoami has no effect: the forward on "+b.forwardsAt[i].seenFrom(b.whoamiAt)+" takes every name")
+		}
+	}
+}
+
 // route gives the block each of its zones on each of its addresses.
-func (b *block) route(line int, hasBind bool) {
+func (b *block) route(at place, hasBind bool) {
 	mine, others := b.bound, b.unbound
 	if !hasBind {
 		b.addrs = []netip.Addr{wildcard}
 		mine, others = others, mine
 	}
 	if len(b.served)+len(b.keys)*len(b.addrs) > maxRoutes {
-		b.fail(line, fmt.Sprintf("the file has more than %d pairs of zone and listen address", maxRoutes))
+		b.fail(at, fmt.Sprintf("the file has more than %d pairs of zone and listen address", maxRoutes))
 		return
 	}
 	for _, k := range b.keys {
 		if other, ok := others[k]; ok && len(b.addrs) > 0 {
-			b.fail(line, fmt.Sprintf("zone %s on port %d is already served by line %d, and a block without bind takes every address", k.zone, k.port, other))
+			b.fail(at, fmt.Sprintf("zone %s on port %d is already served by %s, and a block without bind takes every address", k.zone, k.port, other.seenFrom(at)))
 			continue
 		}
 		for _, addr := range b.addrs {
 			route := resolver.Route{Zone: k.zone, Addr: netip.AddrPortFrom(addr, k.port)}
 			if other, ok := b.served[route]; ok {
-				b.fail(line, fmt.Sprintf("zone %s on %s is already served by line %d", k.zone, route.Addr, other))
+				b.fail(at, fmt.Sprintf("zone %s on %s is already served by %s", k.zone, route.Addr, other.seenFrom(at)))
 				break
 			}
-			b.served[route], mine[k] = line, line
+			b.served[route], mine[k] = at, at
 			b.Routes = append(b.Routes, route)
 		}
 	}
@@ -157,7 +176,7 @@ func (p *parser) refuseOwnAddresses() {
 	}
 	for _, u := range p.upstreams {
 		if listening[u.addr] || u.addr.Addr().IsLoopback() && listening[netip.AddrPortFrom(wildcard, u.addr.Port())] {
-			p.fail(u.line, fmt.Sprintf("forward: keeldns itself listens on %s, so queries would loop", u.addr))
+			p.fail(u.at, fmt.Sprintf("forward: keeldns itself listens on %s, so queries would loop", u.addr))
 		}
 	}
 }
@@ -166,7 +185,7 @@ func (p *parser) refuseOwnAddresses() {
 func (b *block) noteUnreachable(s statement, zones []string) {
 	for _, zone := range zones {
 		if !slices.ContainsFunc(b.keys, func(k key) bool { return overlap(k.zone, zone) }) {
-			b.note(s.line, fmt.Sprintf("%s: %s has no effect: it is outside the zones of this block", s.name, zone))
+			b.note(s.at, fmt.Sprintf("%s: %s has no effect: it is outside the zones of this block", s.name, zone))
 		}
 	}
 }

@@ -22,19 +22,19 @@ type cacheOptions struct {
 	*block
 	resolver.Cache
 	// disabledOn has the line of the last "disable" for each class.
-	disabledOn map[string]int
+	disabledOn map[string]place
 }
 
 var cacheForms = map[string]form[cacheOptions]{
 	"success":     {"CAPACITY [TTL [MINTTL]]", 1, 3, lastWins, (*cacheOptions).limits},
 	"denial":      {"CAPACITY [TTL [MINTTL]]", 1, 3, lastWins, (*cacheOptions).limits},
 	"prefetch":    {"HITS [GAP [PERCENT%]]", 1, 3, lastWins, (*cacheOptions).prefetch},
-	"serve_stale": {"[DURATION [immediate|verify]]", 0, 5, lastWins, (*cacheOptions).serveStale},
+	"serve_stale": {"[DURATION [immediate|verify TIMEOUT [TTL [RECHECK]]]]", 0, 5, lastWins, (*cacheOptions).serveStale},
 	"servfail":    {"DURATION", 1, 1, lastWins, (*cacheOptions).servfail},
 	"disable":     {"success|denial [ZONE...]", 1, many, addsUp, (*cacheOptions).disable},
 	"keepttl":     {"", 0, 0, addsUp, (*cacheOptions).keepTTL},
 
-	"serve_stale_policy": {},
+	"serve_stale_policy": {"prefer_positive", 1, 1, onlyOnce, (*cacheOptions).stalePolicy},
 }
 
 func (b *block) cache(s statement) error {
@@ -45,22 +45,25 @@ func (b *block) cache(s statement) error {
 		Prefetch:   resolver.Prefetch{Gap: time.Minute, Percent: 10},
 	}
 	args := s.args
-	var ttlErr, zoneErr error
+	var ttlErr, zoneErr, policyErr error
 	if len(args) > 0 && meantAsTTL(args[0]) {
 		c.Success.MaxTTL, ttlErr = parseTTL(args[0], 1)
 		c.Denial.MaxTTL, args = c.Success.MaxTTL, args[1:]
 	}
-	c.Zones, zoneErr = b.zones(s.line, args)
+	c.Zones, zoneErr = b.zones(s.at, args)
 	b.noteUnreachable(s, c.Zones)
 	if i := slices.IndexFunc(args, func(word string) bool { return cacheForms[word].apply != nil }); i >= 0 {
 		zoneErr = fmt.Errorf("the option %s belongs between braces, on a line of its own", args[i])
 	}
 
-	o := cacheOptions{block: b, Cache: c, disabledOn: map[string]int{}}
+	o := cacheOptions{block: b, Cache: c, disabledOn: map[string]place{}}
 	applyAll(b.report, "option", s, cacheForms, &o)
 	c = o.Cache
 	b.Cache = &c
-	return errors.Join(ttlErr, zoneErr)
+	if c.PreferPositive && !s.has("serve_stale") {
+		policyErr = errors.New("serve_stale_policy needs serve_stale")
+	}
+	return errors.Join(ttlErr, zoneErr, policyErr)
 }
 
 // meantAsTTL tells a TTL from a zone. It takes in "30s" and "1day", which as
@@ -86,11 +89,11 @@ func (o *cacheOptions) limits(s statement) error {
 	}
 	if class.Capacity == 0 {
 		class.Capacity = smallestCapacity
-		o.note(s.line, fmt.Sprintf(`cache: a capacity of 0 means %d; to cache none, write "disable %s"`, smallestCapacity, s.name))
+		o.note(s.at, fmt.Sprintf(`cache: a capacity of 0 means %d; to cache none, write "disable %s"`, smallestCapacity, s.name))
 	}
 	if class.MinTTL > class.MaxTTL {
 		class.MinTTL = class.MaxTTL
-		o.note(s.line, fmt.Sprintf("cache: the minimum TTL of %s is lowered to its maximum, %d", s.name, class.MaxTTL/time.Second))
+		o.note(s.at, fmt.Sprintf("cache: the minimum TTL of %s is lowered to its maximum, %d", s.name, class.MaxTTL/time.Second))
 	}
 	return errors.Join(errs[:]...)
 }
@@ -122,10 +125,37 @@ func (o *cacheOptions) serveStale(s statement) error {
 			errs[1] = unknown("mode", s.args[1], []string{"immediate", "verify"})
 		}
 	}
-	if len(s.args) > 2 {
-		errs[2] = fmt.Errorf("a timeout, TTL or recheck interval after the mode (%s) is not supported", quote(s.args[2]))
+	errs[2] = o.staleTimes(s.args[min(2, len(s.args)):])
+	return errors.Join(errs[:]...)
+}
+
+// staleTimes parses what follows the mode of serve_stale.
+func (o *cacheOptions) staleTimes(args []string) error {
+	var errs [4]error
+	o.VerifyTimeout, o.StaleTTL, o.StaleRecheck = 0, 0, 0
+	if o.VerifyStale && len(args) > 0 {
+		o.VerifyTimeout, errs[0] = parseDuration(args[0], 0, forever)
+		args = args[1:]
+	}
+	if len(args) > 0 {
+		if o.StaleTTL, errs[1] = parseDuration(args[0], 0, forever); o.StaleTTL%time.Second != 0 {
+			errs[1] = fmt.Errorf("the TTL %s is not a whole number of seconds", quote(args[0]))
+		}
+	}
+	if len(args) > 1 {
+		o.StaleRecheck, errs[2] = parseDuration(args[1], 0, maxFailureTTL)
+	}
+	if len(args) > 2 {
+		errs[3] = fmt.Errorf("unexpected argument %s; only verify takes a timeout", quote(args[2]))
 	}
 	return errors.Join(errs[:]...)
+}
+
+func (o *cacheOptions) stalePolicy(s statement) error {
+	if o.PreferPositive = strings.EqualFold(s.args[0], "prefer_positive"); !o.PreferPositive {
+		return unknown("policy", s.args[0], []string{"prefer_positive"})
+	}
+	return nil
 }
 
 func (o *cacheOptions) servfail(s statement) (err error) {
@@ -140,13 +170,10 @@ func (o *cacheOptions) disable(s statement) (err error) {
 		return unknown("class", name, []string{"success", "denial"})
 	}
 	if earlier, ok := o.disabledOn[name]; ok {
-		o.note(earlier, fmt.Sprintf("cache: disable %s is overridden by line %d; list all the zones on one line", name, s.line))
+		o.note(earlier, fmt.Sprintf("cache: disable %s is overridden by %s; list all the zones on one line", name, s.at.seenFrom(earlier)))
 	}
-	o.disabledOn[name] = s.line
-	if len(zones) == 0 {
-		zones = []string{"."}
-	}
-	class.Disabled, err = o.zones(s.line, zones)
+	o.disabledOn[name] = s.at
+	class.Disabled, err = o.zonesOrRoot(s.at, zones)
 	o.noteUnreachable(s, class.Disabled)
 	return err
 }

@@ -1,19 +1,18 @@
 // Package corefile turns a Corefile into a typed configuration.
 //
-// Text becomes words (lex.go), words become statements (syntax.go), and each
-// server block's statements go to the functions named in directives.go.
+// Text becomes words (lex.go), words become statements (syntax.go, import.go),
+// and each server block's statements go to the functions named in directives.go.
 //
 // Nothing is silently ignored: every word takes effect, is a mistake, or is
-// listed in [Config.Notes]. Parsing looks at the environment and, for bind, at
-// the network interfaces. It opens no file and resolves no name.
+// listed in [Config.Notes]. Parsing looks at the environment, the host's name
+// and interfaces, and the files that are named. It resolves no name.
 package corefile
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -54,24 +53,22 @@ type Config struct {
 	// Notes has a "file:line: ..." for everything that was accepted but does not
 	// do what it says.
 	Notes []string
-	// Files are the other files that were read: imports, certificates and keys.
+	// Files are those that were read: by Load, and for import and tls.
 	// Hosts files and resolv.conf files are followed by what uses them.
-	Files []string
+	Files []File
+}
 
-	// inputs is what Changed looks at again.
-	inputs inputs
+// File is a file that a configuration was read from.
+type File struct {
+	// Path is as it was opened, with no symlink resolved.
+	Path string
+	// SHA256 is the checksum of its bytes, in hexadecimal.
+	SHA256 string
 }
 
 // Hash identifies what the configuration does, in 16 hexadecimal digits. It
 // ignores comments, layout and how the text is divided into files.
-func (c *Config) Hash() string {
-	sum := sha256.Sum256([]byte(c.String()))
-	return hex.EncodeToString(sum[:8])
-}
-
-// Changed reports whether one of Files now reads differently, or an import's
-// pattern matches other files. It does not look at the Corefile itself.
-func (c *Config) Changed() bool { return c.inputs.changed() }
+func (c *Config) Hash() string { return Checksum([]byte(c.String()))[:16] }
 
 // Source is where a forward gets its upstreams.
 type Source struct {
@@ -110,18 +107,39 @@ const (
 
 // Load reads and parses the Corefile at path, which may be a pipe.
 func Load(path string) (*Config, error) {
-	data, err := readFile(path)
+	data, err := ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	return Parse(path, data)
+	config, err := Parse(path, data)
+	if err != nil {
+		return nil, err
+	}
+	config.Files = slices.Insert(config.Files, 0, File{Path: path, SHA256: Checksum(data)})
+	return config, nil
 }
 
 // Parse parses a Corefile of at most 1 MiB. The error has one line for each
 // mistake, in the form "name:line: ...". No file called name need exist, but
 // imports are looked for in its directory.
 func Parse(name string, data []byte) (*Config, error) {
-	return parse(name, data, host{lookupEnv: os.LookupEnv, interfaces: sync.OnceValues(systemInterfaces)})
+	return Text{Name: name, Data: data}.Parse()
+}
+
+// Text is a Corefile in memory.
+type Text struct {
+	// Name begins the messages about it.
+	Name string
+	// Dir is where its imports are looked for; empty means beside Name.
+	Dir string
+	// Port is for the keys that have none; 0 means 53.
+	Port uint16
+	Data []byte
+}
+
+// Parse is like the function [Parse].
+func (t Text) Parse() (*Config, error) {
+	return t.parse(host{lookupEnv: os.LookupEnv, hostname: os.Hostname, stat: os.Stat, interfaces: sync.OnceValues(systemInterfaces)})
 }
 
 // Default returns the configuration used when there is no Corefile: a cache on

@@ -1,6 +1,7 @@
 package corefile
 
 import (
+	"io/fs"
 	"net/netip"
 	"os"
 	"reflect"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/keeldns/keeldns/resolver"
@@ -20,12 +22,20 @@ var testHost = host{
 		}[name]
 		return value, ok
 	},
+	hostname: func() (string, error) { return "node-1", nil },
+	stat: func(path string) (fs.FileInfo, error) {
+		return fstest.MapFS{"etc/hosts": {}, "etc/keeldns/hosts": {}}.Stat(strings.TrimPrefix(path, "/"))
+	},
 	interfaces: func() (map[string][]netip.Addr, error) {
 		return map[string][]netip.Addr{
 			"eth0": {netip.MustParseAddr("192.0.2.7"), netip.MustParseAddr("fe80::7%eth0")},
 			"down": nil,
 		}, nil
 	},
+}
+
+func parse(name string, data []byte, h host) (*Config, error) {
+	return Text{Name: name, Data: data}.parse(h)
 }
 
 // mustParse parses text, and checks that the result survives String.
@@ -39,7 +49,7 @@ func mustParse(t *testing.T, text string) *Config {
 	if err != nil {
 		t.Fatalf("%v\nin the printed form\n%s", err, config)
 	}
-	if again.Notes, again.Places = config.Notes, config.Places; !reflect.DeepEqual(config, again) {
+	if again.Notes, again.Places, again.Files = config.Notes, config.Places, config.Files; !reflect.DeepEqual(config, again) {
 		t.Fatalf("printing changes the config\nfrom %#v\nto   %#v", config, again)
 	}
 	return config
@@ -99,7 +109,7 @@ func TestEveryDirective(t *testing.T) {
 				{From: ".", Except: []string{"b.cluster.local."}, Upstreams: cluster, ForceTCP: true, MaxConcurrent: 50},
 				{From: "b.cluster.local.", Upstreams: single, PreferUDP: true, MaxConcurrent: 1000},
 			},
-			Log: []string{"svc.cluster.local."}, Errors: true, Loop: true, LoadBalance: true,
+			Logs: []resolver.LogRule{{Zone: "svc.cluster.local."}}, Errors: true, Loop: true, LoadBalance: true,
 		}}},
 		Sources: map[string]Source{
 			cluster: {
@@ -157,7 +167,7 @@ func TestAccepted(t *testing.T) {
 		inBlock("cache 30 # cache#1 \"x"):             "success 10000 30 0",
 		inBlock("cache {\nserve_stale\n}"):            "serve_stale 1h immediate",
 		inBlock("cache {\ndisable success\n}"):        "disable success . denial",
-		inBlock("log {\nclass all\n}\nlog A"):         "log . a. }",
+		inBlock("log {\nclass all\n}\nlog A"):         "log . { class all } }",
 		inBlock("reload"):                             "reload 30s 15s",
 		inBlock("reload 4s"):                          "reload 4s 2s",
 		inBlock("reload 4s 0"):                        "reload 4s 0s",

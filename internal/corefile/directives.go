@@ -11,9 +11,14 @@ import (
 // many is the upper bound on arguments where only the size of the file sets one.
 const many = maxFileSize
 
+// maxRules bounds each kind of rule that a query tries in turn, in one block.
+const maxRules = 1024
+
+var errTooManyRules = fmt.Errorf("a block takes at most %d", maxRules)
+
 // settings is what directives and options fill in.
 type settings interface {
-	block | bindOptions | cacheOptions | forwardOptions
+	block | bindOptions | cacheOptions | forwardOptions | logOptions | templateOptions
 }
 
 // form describes a directive or an option that fills in a T.
@@ -42,19 +47,29 @@ var directives = map[string]form[block]{
 	"forward":     {"ZONE UPSTREAM...", 2, many, addsUp, (*block).forward},
 	"health":      {"[HOST:PORT]", 0, 1, addsUp, (*block).health},
 	"loadbalance": {"[round_robin]", 0, 2, addsUp, (*block).loadBalance},
-	"log":         {"[ZONE...]", 0, many, addsUp, (*block).log},
+	"log":         {"[ZONE... [FORMAT]]", 0, many, addsUp, (*block).log},
 	"loop":        {"", 0, 0, onlyOnce, (*block).loop},
 	"prometheus":  {"[HOST:PORT]", 0, 1, addsUp, (*block).prometheus},
 	"ready":       {"[HOST:PORT]", 0, 1, addsUp, (*block).ready},
 	"reload":      {"[INTERVAL [JITTER]]", 0, 2, addsUp, (*block).reload},
 
-	"acl": {}, "any": {}, "auto": {}, "autopath": {}, "azure": {}, "bufsize": {}, "cancel": {}, "chaos": {},
-	"clouddns": {}, "debug": {}, "dns64": {}, "dnssec": {}, "dnstap": {}, "dynupdate": {}, "erratic": {},
-	"etcd": {}, "file": {}, "geoip": {}, "grpc": {}, "grpc_server": {}, "header": {}, "hosts": {}, "https": {},
-	"https3": {}, "import": {}, "k8s_external": {}, "kubernetes": {}, "local": {}, "metadata": {}, "minimal": {},
-	"multisocket": {}, "nomad": {}, "nsid": {}, "on": {}, "pprof": {}, "proxyproto": {}, "quic": {}, "rewrite": {},
-	"root": {}, "route53": {}, "secondary": {}, "shed": {}, "sign": {}, "siit": {}, "template": {}, "timeouts": {},
-	"tls": {}, "trace": {}, "transfer": {}, "tsig": {}, "view": {}, "whoami": {},
+	"bufsize":  {"[SIZE]", 0, 1, addsUp, (*block).bufSize},
+	"debug":    {"", 0, 0, addsUp, (*block).debug},
+	"dns64":    {"[PREFIX]", 0, 1, addsUp, (*block).dns64},
+	"hosts":    {"[FILE [ZONE...]]", 0, many, onlyOnce, (*block).hosts},
+	"nsid":     {"[TEXT]", 0, many, onlyOnce, (*block).nsid},
+	"pprof":    {"[HOST:PORT]", 0, 1, addsUp, (*block).pprof},
+	"rewrite":  {rewriteUsage, 0, many, addsUp, (*block).rewrite},
+	"template": {"CLASS TYPE [ZONE...]", 2, many, addsUp, (*block).template},
+	"timeouts": {"", 0, 0, addsUp, (*block).timeouts},
+	"whoami":   {"", 0, 0, addsUp, (*block).whoami},
+
+	"acl": {}, "any": {}, "auto": {}, "autopath": {}, "azure": {}, "cancel": {}, "chaos": {}, "clouddns": {},
+	"dnssec": {}, "dnstap": {}, "dynupdate": {}, "erratic": {}, "etcd": {}, "file": {}, "geoip": {}, "grpc": {},
+	"grpc_server": {}, "header": {}, "https": {}, "https3": {}, "k8s_external": {}, "kubernetes": {}, "local": {},
+	"metadata": {}, "minimal": {}, "multisocket": {}, "nomad": {}, "on": {}, "proxyproto": {}, "quic": {}, "root": {},
+	"route53": {}, "secondary": {}, "shed": {}, "sign": {}, "siit": {}, "tls": {}, "trace": {}, "transfer": {},
+	"tsig": {}, "view": {},
 }
 
 // applyAll applies the statements in the body of parent to target, and reports
@@ -64,14 +79,14 @@ func applyAll[T settings](r *report, kind string, parent statement, forms map[st
 	if kind == "option" {
 		context = parent.name + ": "
 	}
-	seen := map[string]int{}
+	seen := map[string]place{}
 	for _, s := range parent.body {
 		if s.damaged {
 			continue
 		}
 		f, known := forms[s.name]
 		earlier := seen[s.name]
-		seen[s.name] = s.line
+		seen[s.name] = s.at
 		var err error
 		switch {
 		case !known:
@@ -82,18 +97,18 @@ func applyAll[T settings](r *report, kind string, parent statement, forms map[st
 			err = fmt.Errorf("too few arguments; write %q", s.name+" "+f.usage)
 		case len(s.args) > f.maxArgs:
 			err = fmt.Errorf("unexpected argument %s; write %q", quote(s.args[f.maxArgs]), strings.TrimSpace(s.name+" "+f.usage))
-		case earlier > 0 && f.repeat == onlyOnce:
-			err = fmt.Errorf("%s is already on line %d, and a block takes only one", s.name, earlier)
+		case earlier.known() && f.repeat == onlyOnce:
+			err = fmt.Errorf("%s is already on %s, and a block takes only one", s.name, earlier.seenFrom(s.at))
 		default:
-			if earlier > 0 && f.repeat == lastWins {
-				r.note(earlier, fmt.Sprintf("%s%s is overridden by line %d", context, s.name, s.line))
+			if earlier.known() && f.repeat == lastWins {
+				r.note(earlier, fmt.Sprintf("%s%s is overridden by %s", context, s.name, s.at.seenFrom(earlier)))
 			}
 			for _, err := range split(f.apply(target, s)) {
-				r.fail(s.line, context+s.name+": "+err.Error())
+				r.fail(s.at, context+s.name+": "+err.Error())
 			}
 		}
 		if err != nil {
-			r.fail(s.line, context+err.Error())
+			r.fail(s.at, context+err.Error())
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -21,48 +20,55 @@ var (
 	lineEnds = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 	// gluedComment matches "word#two words". The lexer ends such a comment at the
 	// next space, and would hand on the rest of it as arguments.
-	gluedComment = regexp.MustCompile(`^(?:[^"#]|"[^"]*")*[^ "#]#[^ ]* +[^ #\n]`)
+	gluedComment = lazyRegexp(`^(?:[^"#]|"(?:[^"\\]|\\.)*")*[^ "#]#[^ ]* +[^ #\n]`)
 )
 
-// lex splits a Corefile into words. Its result means nothing once it has
-// reported a mistake.
-func lex(data []byte, r *report) []caddyfile.Token {
+// word is a word of a file, without its quotes.
+type word struct {
+	at   place
+	text string
+}
+
+// lex splits a file into words. They mean nothing if it has reported a mistake.
+func lex(file string, data []byte, r *report) (words []word, ok bool) {
+	ok = true
 	if len(data) > maxFileSize {
-		r.fail(1, fmt.Sprintf("the file is larger than %d MiB", maxFileSize>>20))
-		return nil
+		r.fail(place{file, 1}, fmt.Sprintf("the file is larger than %d MiB", maxFileSize>>20))
+		return nil, false
 	}
-	text := plainText(data)
+	text := PlainText(data)
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
 		if strings.Contains(line, endMark) {
-			r.fail(number, "NUL byte: save the file as UTF-8 text")
-			return nil
+			r.fail(place{file, number}, "NUL byte: save the file as UTF-8 text")
+			return nil, false
 		}
-		if strings.Contains(line, "#") && gluedComment.MatchString(line) {
-			r.fail(number, `put a space before the "#" that starts a comment`)
+		if strings.Contains(line, "#") && gluedComment().MatchString(line) {
+			r.fail(place{file, number}, `put a space before the "#" that starts a comment`)
+			ok = false
 		}
 	}
 
-	var words []caddyfile.Token
-	for d := caddyfile.NewDispenser(r.file, strings.NewReader(text+"\n"+endMark)); d.Next(); {
-		words = append(words, caddyfile.Token{Line: d.Line(), Text: d.Val()})
+	for d := caddyfile.NewDispenser(file, strings.NewReader(text+"\n"+endMark)); d.Next(); {
+		words = append(words, word{place{file, d.Line()}, d.Val()})
 	}
 	for _, w := range words {
 		switch {
-		case strings.Contains(w.Text, "\n") && words[len(words)-1].Text != endMark:
-			r.fail(w.Line, "the quote opened on this line is not closed")
-			return nil
-		case w.Text == "{}" || w.Text != "{" && strings.HasSuffix(w.Text, "{"):
-			r.fail(w.Line, quote(w.Text)+": put spaces around each brace")
+		case strings.Contains(w.text, "\n") && words[len(words)-1].text != endMark:
+			r.fail(w.at, "the quote opened on this line is not closed")
+			return nil, false
+		case w.text == "{}" || w.text != "{" && strings.HasSuffix(w.text, "{"):
+			r.fail(w.at, quote(w.text)+": put spaces around each brace")
+			ok = false
 		}
 	}
-	return words[:len(words)-1]
+	return words[:len(words)-1], ok
 }
 
-// plainText undoes what editors do to a file: UTF-16, byte-order marks, other
+// PlainText undoes what editors do to a file: UTF-16, byte-order marks, other
 // line ends and other kinds of space.
-func plainText(data []byte) string {
+func PlainText(data []byte) string {
 	text := string(data)
 	switch {
 	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):

@@ -31,8 +31,6 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{"a, {\n}", 1, "must follow the comma"},
 		{".:53{\n}", 1, "spaces around each brace"},
 		{"cache {\n}", 1, "must be inside a server block"},
-		{"import *.conf\n. {\n}", 1, `"import" is not supported`},
-		{"(common) {\nimport common\n}", 1, "snippets"},
 		{".\x00 \x00{\x00", 1, "UTF-8"},
 		{inBlock("cache 30 {}"), 2, "spaces around each brace"},
 		{inBlock("cache\n{\n}"), 3, "on the line of its directive"},
@@ -45,7 +43,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 
 		{inBlock("bind {$MISSING}"), 2, `"MISSING" is not set`},
 		{inBlock("bind {$EMPTY}"), 2, "is empty"},
-		{inBlock("bind {$SELF}"), 2, "neither an IP address"},
+		{inBlock("bind {$SELF}"), 2, "names another variable"},
 		{inBlock("bind {$LONG}"), 2, "longer than"},
 		{inBlock("forward . {$TWO}"), 2, "not an IP address"},
 
@@ -62,9 +60,8 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{"a {\n}\na {\nbind ::1\n}", 3, "without bind takes every address"},
 
 		{inBlock("cahce"), 2, `did you mean "cache"?`},
-		{inBlock("zzzzz"), 2, "expected one of: bind, cache"},
+		{inBlock("zzzzz"), 2, "expected one of: bind, bufsize, cache"},
 		{inBlock("kubernetes {\npods insecure\n}"), 2, `directive "kubernetes" is not supported`},
-		{inBlock("import x"), 2, `"import" is not supported`},
 		{inBlock("loop 1"), 2, `unexpected argument "1"`},
 		{inBlock("loop {\nx\n}"), 3, "there are none"},
 		{inBlock("cache\ncache"), 3, "already on line 2"},
@@ -88,7 +85,6 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{cache("prefetch 1 1m 95%"), 3, "percentage"},
 		{cache("serve_stale 3600"), 3, "not a duration"},
 		{cache("serve_stale 1h verfy"), 3, `did you mean "verify"?`},
-		{cache("serve_stale 1h verify 100ms"), 3, "not supported"},
 		{cache("servfail 6m"), 3, "more than 5m"},
 		{cache("disable denail"), 3, `did you mean "denial"?`},
 
@@ -99,7 +95,6 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{inBlock("forward . 192.0.2.0/24"), 2, "not an IP address"},
 		{inBlock("forward . 192.0.2.1:0"), 2, "is not a port from 1"},
 		{inBlock("forward . 0.0.0.0"), 2, "cannot be the address"},
-		{inBlock("forward . tls://192.0.2.1"), 2, `"tls://" is not supported`},
 		{inBlock("forward . servce://a/b"), 2, `did you mean "service"?`},
 		{inBlock("forward . service://kube-dns"), 2, "NAMESPACE/NAME"},
 		{inBlock("forward . 192.0.2.1 service://a/b"), 2, "must be the first"},
@@ -107,16 +102,11 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{inBlock("forward . ::1"), 2, "would loop"},
 		{inBlock("forward . 192.0.2.7:54") + "a:54 {\nbind eth0\n}", 2, "would loop"},
 		{forward("policy roundrobin"), 3, `did you mean "round_robin"?`},
-		{forward("tls_servername a"), 3, `option "tls_servername" is not supported`},
 		{forward("max_fails many"), 3, "whole number"},
 		{forward("expire -1s"), 3, "less than 0s"},
 		{forward("health_check 1s norec"), 3, `did you mean "no_rec"?`},
 		{forward("health_check 1s domain"), 3, "must follow"},
-		{forward("failover NXDOMAIN"), 3, "not supported"},
 
-		{inBlock(`log . "{remote} {name}"`), 2, "formats"},
-		{inBlock("log {\nclass denial error\n}"), 3, "not supported"},
-		{inBlock("errors {\nconsolidate 5m .*\n}"), 3, "not supported"},
 		{inBlock("loadbalance weighted file"), 2, "not supported"},
 		{inBlock("health 8080"), 2, "not HOST:PORT"},
 		{inBlock("prometheus node:9153"), 2, "nor localhost"},
@@ -132,7 +122,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 
 func TestAllMistakesAtOnce(t *testing.T) {
 	var lines []string
-	for _, m := range mistakes("a..b {\nforward . x y {\nforce\n}\ncahce\n}\n. {\nforward . ::1\nhosts\n}") {
+	for _, m := range mistakes("a..b {\nforward . x y {\nforce\n}\ncahce\n}\n. {\nforward . ::1\nacl\n}") {
 		lines = append(lines, strings.Split(m, ":")[1])
 	}
 	if got := strings.Join(lines, " "); got != "1 2 2 3 5 8 9" {

@@ -3,9 +3,6 @@ package corefile
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -22,7 +19,7 @@ const (
 // not nil, and then only noted.
 func moot(check func(args []string) error, reason string) func(*forwardOptions, statement) error {
 	return func(o *forwardOptions, s statement) error {
-		o.note(s.line, fmt.Sprintf("forward: %s has no effect: %s", s.name, reason))
+		o.note(s.at, fmt.Sprintf("forward: %s has no effect: %s", s.name, reason))
 		if check == nil {
 			return nil
 		}
@@ -62,16 +59,4 @@ func checkHealthCheck(args []string) error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-func checkFailover(args []string) error {
-	for _, word := range args {
-		switch rcode, ok := dns.StringToRcode[strings.ToUpper(word)]; {
-		case !ok:
-			return unknown("response code", word, slices.Sorted(maps.Keys(dns.StringToRcode)))
-		case rcode != dns.RcodeServerFailure && rcode != dns.RcodeRefused && rcode != dns.RcodeNotImplemented:
-			return fmt.Errorf("%s is not supported; only SERVFAIL, REFUSED and NOTIMP fail over", quote(word))
-		}
-	}
-	return nil
 }

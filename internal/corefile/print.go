@@ -2,16 +2,20 @@ package corefile
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/resolver"
 )
 
 // String returns the configuration as a Corefile with every default spelt out,
-// and with variables, interfaces and CIDRs expanded. Parsing that gives an equal
-// Config, apart from Notes and Places. What applies to the whole process is in the first block.
+// and with imports, variables, interfaces and CIDRs expanded. It parses to an equal
+// Config, apart from Notes, Places and Files. What applies to the whole process
+// is in the first block.
 func (c *Config) String() string {
 	var p printer
 	for i, b := range c.Resolver.Blocks {
@@ -19,10 +23,19 @@ func (c *Config) String() string {
 			p.line()
 		}
 		p.open(b.Routes)
+		p.logs(b)
 		p.switches(b)
+		p.dns64(b.DNS64)
+		for _, r := range b.Rewrites {
+			p.rewrite(r)
+		}
 		if b.Cache != nil {
 			p.cache(b.Cache)
 		}
+		for _, t := range b.Templates {
+			p.template(t)
+		}
+		p.hosts(b.Hosts)
 		for _, f := range b.Forwards {
 			p.forward(f, c.Sources[f.Upstreams])
 		}
@@ -71,8 +84,17 @@ func (p *printer) open(routes []resolver.Route) {
 }
 
 func (p *printer) switches(b resolver.Block) {
-	p.lineIf(b.Errors, "errors")
-	p.lineIf(len(b.Log) > 0, "log", b.Log...)
+	p.lineIf(b.NSID != "", "nsid", quoted(b.NSID)...)
+	p.lineIf(b.BufSize > 0, "bufsize", strconv.Itoa(int(b.BufSize)))
+	if t := b.Timeouts; t != (resolver.Timeouts{}) {
+		p.begin("timeouts")
+		p.lineIf(t.Read > 0, "read", duration(t.Read))
+		p.lineIf(t.Write > 0, "write", duration(t.Write))
+		p.lineIf(t.Idle > 0, "idle", duration(t.Idle))
+		p.lineIf(t.MaxQueries > 0, "maxtcpqueries", strconv.Itoa(t.MaxQueries))
+		p.end()
+	}
+	p.lineIf(b.Whoami, "whoami")
 	p.lineIf(b.LoadBalance, "loadbalance", "round_robin")
 	p.lineIf(b.Loop, "loop")
 }
@@ -82,11 +104,15 @@ func (p *printer) cache(c *resolver.Cache) {
 	p.cacheClass("success", c.Success)
 	p.cacheClass("denial", c.Denial)
 	p.line("prefetch", strconv.Itoa(c.Prefetch.Hits), duration(c.Prefetch.Gap), strconv.Itoa(c.Prefetch.Percent)+"%")
-	mode := "immediate"
+	stale := []string{"serve_stale", duration(c.Stale), "immediate", duration(c.StaleTTL), duration(c.StaleRecheck)}
 	if c.VerifyStale {
-		mode = "verify"
+		stale = slices.Replace(stale, 2, 3, "verify", duration(c.VerifyTimeout))
 	}
-	p.line("serve_stale", duration(c.Stale), mode)
+	for stale[len(stale)-1] == "0s" {
+		stale = stale[:len(stale)-1]
+	}
+	p.line(stale...)
+	p.lineIf(c.PreferPositive, "serve_stale_policy", "prefer_positive")
 	p.line("servfail", duration(c.FailureTTL))
 	p.lineIf(c.KeepTTL, "keepttl")
 	p.end()
@@ -104,6 +130,14 @@ func (p *printer) forward(f resolver.Forward, source Source) {
 	p.lineIf(f.ForceTCP, "force_tcp")
 	p.lineIf(f.PreferUDP, "prefer_udp")
 	p.line("max_concurrent", strconv.Itoa(f.MaxConcurrent))
+	p.lineIf(len(f.Failover) > 0, "failover", rcodeNames(f.Failover)...)
+	p.lineIf(len(f.Next) > 0, "next", rcodeNames(f.Next)...)
+	p.lineIf(f.NextOnNoData, "next_on_nodata")
+	p.lineIf(f.SourceAddr.IsValid(), "source_address", f.SourceAddr.String())
+	if t := source.TLS; t != (TLS{}) {
+		// The comment makes new certificates change the Hash.
+		p.lineIf(true, "tls", append(quoted(t.files()...), "# certificates", t.fingerprint())...)
+	}
 	p.end()
 }
 
@@ -119,10 +153,46 @@ func (p *printer) process(c *Config) {
 	for _, addr := range c.Metrics {
 		p.line("prometheus", addr)
 	}
+	for _, addr := range c.Pprof {
+		p.begin("pprof", addr)
+		p.line("block", strconv.Itoa(c.BlockProfileRate))
+		p.end()
+	}
+	p.lineIf(c.Debug, "debug")
 	p.lineIf(c.Reload > 0, "reload", duration(c.Reload), duration(c.ReloadJitter))
 }
 
 // duration writes "1h" where time.Duration has "1h0m0s".
 func duration(d time.Duration) string {
 	return strings.Replace(strings.Replace(d.String(), "m0s", "m", 1), "h0m", "h", 1)
+}
+
+func rcodeNames(rcodes []int) []string {
+	var names []string
+	for _, rcode := range rcodes {
+		names = append(names, dns.RcodeToString[rcode])
+	}
+	return names
+}
+
+// quoted writes each of words so that it is read back as one word.
+func quoted(words ...string) []string {
+	var written []string
+	for _, word := range words {
+		if strings.ContainsAny(word, " \n#") || strings.HasPrefix(word, `"`) {
+			word = `"` + strings.ReplaceAll(word, `"`, `\"`) + `"`
+		}
+		written = append(written, word)
+	}
+	return written
+}
+
+// nameOf returns the keyword that stands for value.
+func nameOf[V comparable](value V, values map[string]V) string {
+	for name, v := range values {
+		if v == value {
+			return name
+		}
+	}
+	return ""
 }

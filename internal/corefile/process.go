@@ -35,6 +35,24 @@ func (b *block) prometheus(s statement) error {
 	return addEndpoint(&b.config.Metrics, s.args, "localhost:9153")
 }
 
+func (b *block) pprof(s statement) error {
+	b.options(s, map[string]form[block]{"block": {"[RATE]", 0, 1, lastWins, (*block).blockProfile}})
+	return addEndpoint(&b.config.Pprof, s.args, "localhost:6053")
+}
+
+func (b *block) blockProfile(s statement) (err error) {
+	if b.config.BlockProfileRate = 1; len(s.args) > 0 {
+		b.config.BlockProfileRate, err = parseNumber(s.args[0], 0, maxNumber)
+	}
+	return err
+}
+
+func (b *block) debug(s statement) error {
+	b.config.Debug = true
+	b.options(s, nil)
+	return nil
+}
+
 // addEndpoint adds the address in args to list, or addr if there is none.
 func addEndpoint(list *[]string, args []string, addr string) (err error) {
 	if len(args) > 0 {
@@ -81,13 +99,13 @@ func (b *block) lameduck(s statement) error {
 	if err != nil {
 		return err
 	}
-	loser := s.line
-	differs := b.lameduckLine > 0 && d != b.config.Lameduck
-	if b.lameduckLine == 0 || d > b.config.Lameduck {
-		loser, b.lameduckLine, b.config.Lameduck = b.lameduckLine, s.line, d
+	loser := s.at
+	differs := b.lameduckAt.known() && d != b.config.Lameduck
+	if !b.lameduckAt.known() || d > b.config.Lameduck {
+		loser, b.lameduckAt, b.config.Lameduck = b.lameduckAt, s.at, d
 	}
 	if differs {
-		b.note(loser, fmt.Sprintf("health: lameduck is overridden by the longer one on line %d", b.lameduckLine))
+		b.note(loser, "health: lameduck is overridden by the longer one on "+b.lameduckAt.seenFrom(loser))
 	}
 	return nil
 }
@@ -104,13 +122,13 @@ func (b *block) reload(s statement) error {
 			jitterErr = fmt.Errorf("the jitter must be 0 or at least %s", minJitter)
 		}
 		if jitter > interval/2 {
-			b.note(s.line, fmt.Sprintf("reload: the jitter is lowered to half the interval, %s", interval/2))
+			b.note(s.at, fmt.Sprintf("reload: the jitter is lowered to half the interval, %s", interval/2))
 		}
 	}
 	jitter = min(jitter, interval/2)
-	if b.reloadLine > 0 && (interval != b.config.Reload || jitter != b.config.ReloadJitter) {
-		b.note(b.reloadLine, fmt.Sprintf("reload is overridden by line %d: there is one interval for the whole file", s.line))
+	if b.reloadAt.known() && (interval != b.config.Reload || jitter != b.config.ReloadJitter) {
+		b.note(b.reloadAt, fmt.Sprintf("reload is overridden by %s: there is one interval for the whole file", s.at.seenFrom(b.reloadAt)))
 	}
-	b.config.Reload, b.config.ReloadJitter, b.reloadLine = interval, jitter, s.line
+	b.config.Reload, b.config.ReloadJitter, b.reloadAt = interval, jitter, s.at
 	return errors.Join(intervalErr, jitterErr)
 }

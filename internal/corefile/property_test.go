@@ -102,8 +102,8 @@ func TestGrammarAgreesWithCaddy(t *testing.T) {
 		for _, text := range []string{written, mustParse(t, written).String()} {
 			theirs, err := caddyfile.Parse("f", strings.NewReader(text), nil)
 			r := &report{}
-			g := grammar{report: r, words: lex([]byte(text), r)}
-			ours := g.serverBlocks()
+			g := grammar{report: r, imports: &imports{}}
+			ours, _ := g.file("f", []byte(text), (*grammar).serverBlocks)
 			if err != nil || len(ours) != len(theirs) {
 				t.Fatalf("seed %d: %d blocks; caddy has %d, %v", seed, len(ours), len(theirs), err)
 			}

@@ -18,14 +18,32 @@ const (
 	maxQuoted = 80
 )
 
-// report collects the mistakes and notes of one file.
+// place is a line of the Corefile or of a file that it imports.
+type place struct {
+	file string
+	line int
+}
+
+func (p place) String() string { return p.file + ":" + strconv.Itoa(p.line) }
+
+func (p place) known() bool { return p.line > 0 }
+
+// seenFrom names p in a message about other.
+func (p place) seenFrom(other place) string {
+	if p.file == other.file {
+		return "line " + strconv.Itoa(p.line)
+	}
+	return p.String()
+}
+
+// report collects the mistakes and notes of one Corefile.
 type report struct {
 	file            string
 	mistakes, notes remarks
 }
 
-func (r *report) fail(line int, text string) { r.mistakes.add(line, text) }
-func (r *report) note(line int, text string) { r.notes.add(line, text) }
+func (r *report) fail(at place, text string) { r.mistakes.add(at, text) }
+func (r *report) note(at place, text string) { r.notes.add(at, text) }
 
 // err returns every mistake, one to a line, or nil.
 func (r *report) err() error {
@@ -36,27 +54,35 @@ func (r *report) err() error {
 }
 
 type remark struct {
-	line int
+	place
 	text string
 }
 
 type remarks []remark
 
-func (rs *remarks) add(line int, text string) {
-	switch r := (remark{line, text}); {
+func (rs *remarks) add(at place, text string) {
+	switch r := (remark{at, text}); {
 	case len(*rs) > maxRemarks || slices.Contains(*rs, r):
 	case len(*rs) == maxRemarks:
-		*rs = append(*rs, remark{line, fmt.Sprintf("there is more to report, but only %d items are shown", maxRemarks)})
+		*rs = append(*rs, remark{at, fmt.Sprintf("there is more to report, but only %d items are shown", maxRemarks)})
 	default:
 		*rs = append(*rs, r)
 	}
 }
 
-// lines formats the remarks in the order of the file.
-func (rs remarks) lines(file string) []string {
+// lines formats the remarks by file and line, beginning with the file first.
+func (rs remarks) lines(first string) []string {
+	rank := func(r remark) string {
+		if r.file == first {
+			return ""
+		}
+		return r.file
+	}
 	var lines []string
-	for _, r := range slices.SortedStableFunc(slices.Values(rs), func(a, b remark) int { return cmp.Compare(a.line, b.line) }) {
-		lines = append(lines, fmt.Sprintf("%s:%d: %s", file, r.line, r.text))
+	for _, r := range slices.SortedStableFunc(slices.Values(rs), func(a, b remark) int {
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.line, b.line))
+	}) {
+		lines = append(lines, r.String()+": "+r.text)
 	}
 	return lines
 }
@@ -68,6 +94,14 @@ func quote(word string) string {
 		word = word[:maxQuoted] + "..."
 	}
 	return strconv.QuoteToASCII(word)
+}
+
+// quotePath is quote for a path, of which the end says most.
+func quotePath(path string) string {
+	if len(path) > 4*maxQuoted {
+		path = "..." + path[len(path)-4*maxQuoted:]
+	}
+	return strconv.QuoteToASCII(path)
 }
 
 // unknown describes a word that is none of valid, and says what to write instead.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 )
@@ -20,13 +20,13 @@ const (
 var (
 	policyNames = []string{PolicyRandom: "random", PolicyRoundRobin: "round_robin", PolicySequential: "sequential"}
 	// kubernetesName is the form of a namespace and of a Service's name.
-	kubernetesName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	kubernetesName = lazyRegexp(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 	// filePath tells a path from a host name or a mistyped address.
-	filePath = regexp.MustCompile(`^\.{0,2}/|^[^:]*\.conf$`)
+	filePath = lazyRegexp(`^\.{0,2}/|^[^:]*\.conf$`)
 )
 
 // parseSource parses the upstreams of a forward.
-func (p *parser) parseSource(line int, words []string) (Source, error) {
+func (p *parser) parseSource(at place, words []string) (Source, error) {
 	var source Source
 	if len(words) > maxTargets {
 		return source, fmt.Errorf("there are more than %d upstreams", maxTargets)
@@ -42,11 +42,11 @@ func (p *parser) parseSource(line int, words []string) (Source, error) {
 		case err != nil:
 			errs = append(errs, err)
 		case slices.Contains(source.Targets, target):
-			p.note(line, "forward: "+target.word()+" is listed again, which has no effect")
+			p.note(at, "forward: "+target.word()+" is listed again, which has no effect")
 		default:
 			source.Targets = append(source.Targets, target)
 			if target.Addr.IsValid() {
-				p.upstreams = append(p.upstreams, upstream{line, target.Addr})
+				p.upstreams = append(p.upstreams, upstream{at, target.Addr})
 			}
 		}
 	}
@@ -55,7 +55,7 @@ func (p *parser) parseSource(line int, words []string) (Source, error) {
 
 func parseService(text string) (*Service, error) {
 	namespace, name, _ := strings.Cut(text, "/")
-	if !kubernetesName.MatchString(namespace) || !kubernetesName.MatchString(name) {
+	if !kubernetesName().MatchString(namespace) || !kubernetesName().MatchString(name) {
 		return nil, fmt.Errorf("%s is not service://NAMESPACE/NAME, in lower case and with no port", quote(serviceScheme+text))
 	}
 	return &Service{Namespace: namespace, Name: name}, nil
@@ -65,12 +65,15 @@ func parseTarget(word string) (Target, error) {
 	if strings.HasPrefix(word, serviceScheme) {
 		return Target{}, fmt.Errorf("%s must be the first upstream: a forward takes one Service, and what follows is its fallback", quote(word))
 	}
-	text, err := cutScheme(word, "dns", "service")
+	if text, ok := strings.CutPrefix(word, tlsScheme); ok {
+		return parseTLSTarget(text)
+	}
+	text, err := cutScheme(word, "dns", "tls", "service")
 	if err != nil {
 		return Target{}, err
 	}
-	if !filePath.MatchString(text) {
-		addr, err := parseServer(text)
+	if !filePath().MatchString(text) {
+		addr, err := parseServer(text, "53")
 		return Target{Addr: addr}, err
 	}
 	// These would not survive being written to a Corefile or a metric label.
@@ -81,13 +84,13 @@ func parseTarget(word string) (Target, error) {
 }
 
 // parseServer parses an address with or without a port.
-func parseServer(word string) (netip.AddrPort, error) {
+func parseServer(word, defaultPort string) (netip.AddrPort, error) {
 	host, portText, err := net.SplitHostPort(word)
 	if err != nil {
-		host, portText, err = net.SplitHostPort(word + ":53")
+		host, portText, err = net.SplitHostPort(word + ":" + defaultPort)
 	}
 	if err != nil {
-		host, portText = word, "53" // IPv6 without brackets.
+		host, portText = word, defaultPort // IPv6 without brackets.
 	}
 	addr, ok := parseAddr(host)
 	if !ok {
@@ -106,10 +109,14 @@ func parseServer(word string) (netip.AddrPort, error) {
 // name identifies the source in logs and metrics. Sources that differ have
 // different names.
 func (s Source) name() string {
-	if s.Policy == PolicyDefault {
-		return s.words()
+	name := s.words()
+	if s.Policy != PolicyDefault {
+		name += " (" + policyNames[s.Policy] + ")"
 	}
-	return s.words() + " (" + policyNames[s.Policy] + ")"
+	if s.TLS != (TLS{}) {
+		name += " (certificates " + s.TLS.fingerprint() + ")"
+	}
+	return name
 }
 
 // words returns the upstreams as a Corefile lists them.
@@ -126,6 +133,10 @@ func (s Source) words() string {
 
 func (t Target) word() string {
 	switch {
+	case t.TLS && t.ServerName != "":
+		return tlsScheme + net.JoinHostPort(t.Addr.Addr().String()+"%"+t.ServerName, strconv.Itoa(int(t.Addr.Port())))
+	case t.TLS:
+		return tlsScheme + t.Addr.String()
 	case t.File == "":
 		return t.Addr.String()
 	case strings.Contains(t.File, " "):

@@ -1,28 +1,20 @@
 package corefile
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
-	"slices"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // This file has the directives that turn on one behaviour of a block.
 
-var logClasses = []string{"all", "success", "denial", "error"}
-
-func (b *block) errors(s statement) error {
-	b.Errors = true
-	b.options(s, map[string]form[block]{"consolidate": {}, "stacktrace": {}})
-	switch {
-	case len(s.args) == 0:
-	case s.args[0] == "stdout":
-		b.note(s.line, "errors: stdout has no effect: keeldns has one log")
-	default:
-		return fmt.Errorf("unexpected argument %s: errors always go to the log", quote(s.args[0]))
-	}
-	return nil
-}
+const (
+	defaultBufSize = 1232
+	// maxOptionText bounds the text of an EDNS option, so that it fits any reply.
+	maxOptionText = 255
+)
 
 func (b *block) loop(s statement) error {
 	b.Loop = true
@@ -45,36 +37,70 @@ func (b *block) loadBalance(s statement) error {
 	return nil
 }
 
-func (b *block) log(s statement) error {
-	b.options(s, map[string]form[block]{"class": {"all", 1, many, addsUp, (*block).logClass}})
-	names := s.args
-	var formatErr error
-	if last := len(names) - 1; last >= 0 && strings.Contains(names[last], "{") {
-		formatErr = fmt.Errorf("formats such as %s are not supported", quote(names[last]))
-		names = names[:last]
-	}
-	for _, name := range names {
-		if name == "common" || name == "combined" {
-			b.note(s.line, fmt.Sprintf("log: %q is read as a zone, not as a format", name))
-		}
-	}
-	if len(names) == 0 {
-		names = []string{"."}
-	}
-	zones, err := b.zones(s.line, names)
-	b.noteUnreachable(s, zones)
-	b.Log = unique(append(b.Log, zones...))
-	return errors.Join(err, formatErr)
+func (b *block) whoami(s statement) error {
+	b.Whoami, b.whoamiAt = true, s.at
+	b.options(s, nil)
+	return nil
 }
 
-func (*block) logClass(s statement) error {
-	for _, class := range s.args {
-		if !slices.Contains(logClasses, class) {
-			return unknown("class", class, logClasses)
-		}
+func (b *block) bufSize(s statement) (err error) {
+	b.options(s, nil)
+	size := defaultBufSize
+	if len(s.args) > 0 {
+		size, err = parseNumber(s.args[0], 512, 4096)
 	}
-	if !slices.Contains(s.args, "all") {
-		return fmt.Errorf(`logging only %s is not supported; write "class all"`, quote(strings.Join(s.args, " ")))
+	switch {
+	case !b.bufSizeAt.known():
+		b.BufSize, b.bufSizeAt = uint16(size), s.at
+	case b.BufSize != uint16(size):
+		b.note(s.at, "bufsize has no effect: the first one counts, on "+b.bufSizeAt.seenFrom(s.at))
+	}
+	return err
+}
+
+func (b *block) nsid(s statement) error {
+	b.options(s, nil)
+	if b.NSID = strings.Join(s.args, " "); b.NSID == "" {
+		name, _ := b.hostname()
+		b.NSID = cmp.Or(name, "localhost")
+	}
+	if len(b.NSID) > maxOptionText {
+		return fmt.Errorf("the text is longer than %d bytes", maxOptionText)
+	}
+	return nil
+}
+
+var timeoutForms = map[string]form[block]{
+	"read":          {"DURATION", 1, 1, lastWins, (*block).timeout},
+	"write":         {"DURATION", 1, 1, lastWins, (*block).timeout},
+	"idle":          {"DURATION", 1, 1, lastWins, (*block).timeout},
+	"maxtcpqueries": {"NUMBER", 1, 1, lastWins, (*block).maxTCPQueries},
+}
+
+func (b *block) timeouts(s statement) error {
+	if len(s.body) == 0 {
+		return fmt.Errorf("give at least one option between braces: %s", strings.Join(supported(timeoutForms), ", "))
+	}
+	b.options(s, timeoutForms)
+	return nil
+}
+
+func (b *block) timeout(s statement) (err error) {
+	word := s.args[0]
+	if _, err := strconv.Atoi(word); err == nil {
+		word += "s"
+	}
+	field := map[string]*time.Duration{"read": &b.Timeouts.Read, "write": &b.Timeouts.Write, "idle": &b.Timeouts.Idle}[s.name]
+	*field, err = parseDuration(word, time.Second, 24*time.Hour)
+	return err
+}
+
+func (b *block) maxTCPQueries(s statement) (err error) {
+	if b.Timeouts.MaxQueries = 0; s.args[0] == "-1" {
+		return nil
+	}
+	if b.Timeouts.MaxQueries, err = parseNumber(s.args[0], 1, maxNumber); err != nil {
+		return fmt.Errorf("%w, or -1 for no limit", err)
 	}
 	return nil
 }

@@ -1,13 +1,20 @@
 package corefile
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/netip"
+	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/miekg/dns"
 )
 
 // maxNumber bounds counts and TTLs. It is the longest TTL of RFC 2181.
@@ -15,6 +22,14 @@ const maxNumber = math.MaxInt32
 
 // forever is the upper bound on a duration that has none of its own.
 const forever = maxNumber * time.Second
+
+const (
+	// maxRegexp bounds one regular expression, as in CoreDNS, and maxRegexps all
+	// those of a file. Both are in bytes.
+	maxRegexp, maxRegexps = 10000, 256 << 10
+	// maxRcode is the last response code that fits in a message's header.
+	maxRcode = 15
+)
 
 // otherSchemes are the transports of CoreDNS besides plain DNS.
 var otherSchemes = []string{"tls", "https", "https3", "quic", "grpc", "unix"}
@@ -83,4 +98,55 @@ func cutScheme(word string, valid ...string) (string, error) {
 		return "", unsupported("transport", scheme+"://")
 	}
 	return "", unknown("scheme", scheme, valid)
+}
+
+// parseRcode parses the name of a response code, which is in upper case.
+func parseRcode(word string) (int, error) {
+	rcode, err := lookUp("response code", word, dns.StringToRcode)
+	if rcode > maxRcode {
+		return 0, unsupported("response code", word)
+	}
+	return rcode, err
+}
+
+func parseRcodes(words []string) ([]int, error) {
+	var rcodes []int
+	for _, word := range words {
+		rcode, err := parseRcode(strings.ToUpper(word))
+		if err != nil {
+			return nil, err
+		}
+		rcodes = append(rcodes, rcode)
+	}
+	return rcodes, nil
+}
+
+// lookUp returns the value of a keyword.
+func lookUp[V ~int | ~uint8 | ~uint16](kind, word string, values map[string]V) (V, error) {
+	value, ok := values[word]
+	if !ok {
+		return 0, unknown(kind, word, slices.Sorted(maps.Keys(values)))
+	}
+	return value, nil
+}
+
+// parseRegexp checks a regular expression, and returns how many groups it has.
+func (p *parser) parseRegexp(word string) (groups int, err error) {
+	if p.regexpSize += len(word); len(word) > maxRegexp || p.regexpSize > maxRegexps {
+		return 0, fmt.Errorf("a regular expression has at most %d bytes, and those of a file %d KiB together", maxRegexp, maxRegexps>>10)
+	}
+	tree, err := syntax.Parse(word, syntax.Perl)
+	var wrong *syntax.Error
+	if errors.As(err, &wrong) {
+		err = fmt.Errorf("%s is not a regular expression: %s at %s", quote(word), wrong.Code, quote(wrong.Expr))
+	}
+	if err != nil {
+		return 0, err
+	}
+	return tree.MaxCap(), nil
+}
+
+// lazyRegexp compiles pattern when it is first needed.
+func lazyRegexp(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

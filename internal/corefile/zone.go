@@ -21,22 +21,30 @@ const (
 )
 
 // zones parses a directive's arguments as zones, and drops repeats.
-func (p *parser) zones(line int, words []string) ([]string, error) {
+func (p *parser) zones(at place, words []string) ([]string, error) {
 	var all []string
 	var errs []error
 	for _, word := range words {
-		zones, port, err := p.zonesAndPort(word)
+		zones, port, err := p.zonesAndPort(word, dnsPort)
 		if err == nil && port != dnsPort {
-			p.note(line, "the port in "+quote(word)+" has no effect outside the header of a block")
+			p.note(at, "the port in "+quote(word)+" has no effect outside the header of a block")
 		}
 		all, errs = append(all, zones...), append(errs, err)
 	}
 	return unique(all), errors.Join(errs...)
 }
 
+// zonesOrRoot is zones for a list that means every name when it is left out.
+func (p *parser) zonesOrRoot(at place, words []string) ([]string, error) {
+	if len(words) == 0 {
+		return []string{"."}, nil
+	}
+	return p.zones(at, words)
+}
+
 // zonesAndPort parses [dns://]ZONE[:PORT]. ZONE is a name or a CIDR, which
 // stands for the reverse zones that cover it.
-func (p *parser) zonesAndPort(word string) (zones []string, port uint16, err error) {
+func (p *parser) zonesAndPort(word string, defaultPort uint16) (zones []string, port uint16, err error) {
 	name, err := cutScheme(word, "dns")
 	if err != nil {
 		return nil, 0, err
@@ -44,7 +52,7 @@ func (p *parser) zonesAndPort(word string) (zones []string, port uint16, err err
 	if _, err := netip.ParseAddr(name); err == nil {
 		return nil, 0, fmt.Errorf("%s is an address, not a zone; the root zone is \".\"", quote(word))
 	}
-	port = dnsPort
+	port = defaultPort
 	if i := strings.LastIndexByte(name, ':'); i > strings.LastIndexByte(name, '/') {
 		if port, err = parsePort(name[i+1:]); err != nil {
 			return nil, 0, fmt.Errorf("%s: %w", quote(word), err)

@@ -1,0 +1,127 @@
+package corefile
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	actions "text/template/parse"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/resolver"
+)
+
+type templateOptions struct {
+	*parser
+	resolver.Template
+}
+
+var templateForms = map[string]form[templateOptions]{
+	"match":       {"REGEXP...", 1, many, addsUp, (*templateOptions).match},
+	"answer":      {"RECORD...", 1, many, addsUp, (*templateOptions).records},
+	"authority":   {"RECORD...", 1, many, addsUp, (*templateOptions).records},
+	"additional":  {"RECORD...", 1, many, addsUp, (*templateOptions).records},
+	"rcode":       {"RCODE", 1, 1, lastWins, (*templateOptions).rcode},
+	"ederror":     {"CODE [TEXT]", 1, 2, lastWins, (*templateOptions).extendedError},
+	"fallthrough": {"[ZONE...]", 0, many, lastWins, (*templateOptions).fallThrough},
+	"upstream":    {"", 0, many, addsUp, (*templateOptions).upstream},
+
+	"expr": {}, "var": {},
+}
+
+func (b *block) template(s statement) error {
+	if len(b.Templates) == maxRules {
+		return errTooManyRules
+	}
+	o := templateOptions{parser: b.parser}
+	var errs [3]error
+	o.Class, errs[0] = lookUp("class", s.args[0], dns.StringToClass)
+	o.Type, errs[1] = lookUp("type", s.args[1], dns.StringToType)
+	o.Zones, errs[2] = b.zones(s.at, s.args[2:])
+	b.noteUnreachable(s, o.Zones)
+	applyAll(b.report, "option", s, templateForms, &o)
+	b.Templates = append(b.Templates, o.Template)
+	return errors.Join(errs[:]...)
+}
+
+func (o *templateOptions) match(s statement) error {
+	var errs []error
+	for _, word := range s.args {
+		_, err := o.parseRegexp(word)
+		errs = append(errs, err)
+	}
+	o.Match = append(o.Match, s.args...)
+	return errors.Join(errs...)
+}
+
+func (o *templateOptions) records(s statement) error {
+	section := map[string]*[]string{"answer": &o.Answer, "authority": &o.Authority, "additional": &o.Additional}[s.name]
+	*section = append(*section, s.args...)
+	for _, word := range s.args {
+		if !strings.Contains(word, " ") && !strings.Contains(word, "{{") || strings.Count(word, "{{") > strings.Count(word, "}}") && len(s.args) > 1 {
+			return fmt.Errorf("%s is not a record; put each record in double quotes", quote(word))
+		}
+		if err := checkRecord(word); err != nil {
+			return fmt.Errorf("%s: %s", quote(word), strings.Trim(strconv.QuoteToASCII(err.Error()), `"`))
+		}
+	}
+	return nil
+}
+
+func checkRecord(text string) error {
+	tree := actions.New("record")
+	tree.Mode = actions.SkipFuncCheck
+	_, err := tree.Parse(text, "", "", map[string]*actions.Tree{})
+	return err
+}
+
+func (o *templateOptions) rcode(s statement) (err error) {
+	o.Rcode, err = parseRcode(s.args[0])
+	return err
+}
+
+func (o *templateOptions) extendedError(s statement) error {
+	code, err := parseNumber(s.args[0], 0, math.MaxUint16)
+	o.ExtendedError = &resolver.ExtendedError{Code: uint16(code), Text: strings.Join(s.args[1:], "")}
+	if len(o.ExtendedError.Text) > maxOptionText {
+		return fmt.Errorf("the text is longer than %d bytes", maxOptionText)
+	}
+	return err
+}
+
+func (o *templateOptions) fallThrough(s statement) (err error) {
+	o.Fallthrough, err = o.zonesOrRoot(s.at, s.args)
+	return err
+}
+
+func (o *templateOptions) upstream(s statement) error {
+	o.note(s.at, "template: upstream has no effect: the target of a CNAME is always looked up")
+	return nil
+}
+
+func (p *printer) template(t resolver.Template) {
+	p.begin(append([]string{"template", dns.ClassToString[t.Class], dns.TypeToString[t.Type]}, t.Zones...)...)
+	p.each("match", t.Match)
+	p.each("answer", t.Answer)
+	p.each("authority", t.Authority)
+	p.each("additional", t.Additional)
+	p.line("rcode", dns.RcodeToString[t.Rcode])
+	if e := t.ExtendedError; e != nil {
+		words := []string{"ederror", strconv.Itoa(int(e.Code))}
+		if e.Text != "" {
+			words = append(words, quoted(e.Text)...)
+		}
+		p.line(words...)
+	}
+	p.lineIf(len(t.Fallthrough) > 0, "fallthrough", t.Fallthrough...)
+	p.end()
+}
+
+// each writes a line for each of values.
+func (p *printer) each(option string, values []string) {
+	for _, value := range values {
+		p.line(quoted(option, value)...)
+	}
+}
