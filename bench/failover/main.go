@@ -8,7 +8,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -21,8 +20,8 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/keeldns/keeldns/bench/internal/faults"
 	"github.com/keeldns/keeldns/internal/dnstest"
-	"github.com/keeldns/keeldns/internal/load"
 )
 
 type bench struct {
@@ -57,21 +56,21 @@ func (b *bench) run(only string) (err error) {
 
 	fmt.Println("| Fault | Queries | Failed | p99 | Slowest | Upstream load | Target |\n|---|--:|--:|--:|--:|--:|---|")
 	ran, missed := 0, 0
-	for _, r := range rows {
-		if !strings.Contains(r.name, only) {
+	for _, r := range faults.Rows {
+		if !strings.Contains(r.Name, only) {
 			continue
 		}
-		result, upstreamLoad, err := b.measure(r)
+		result, err := b.measure(r)
 		if err != nil {
-			return fmt.Errorf("%s: %w", r.name, err)
+			return fmt.Errorf("%s: %w", r.Name, err)
 		}
-		target, met := r.judge(result, upstreamLoad)
+		target, met := r.Judge(result)
 		if ran++; !met {
 			missed++
 			target += ": MISSED"
 		}
-		fmt.Printf("| %s | %d | %d | %.1f ms | %.1f ms | %.3fx | %s |\n", r.name, result.Sent, result.Failed(),
-			result.Quantile(0.99).Seconds()*1000, result.Quantile(1).Seconds()*1000, upstreamLoad, target)
+		fmt.Printf("| %s | %d | %d | %.1f ms | %.1f ms | %.3fx | %s |\n", r.Name, result.Sent, result.Failed(),
+			result.Quantile(0.99).Seconds()*1000, result.Quantile(1).Seconds()*1000, result.UpstreamLoad, target)
 	}
 	switch {
 	case ran == 0:
@@ -82,51 +81,20 @@ func (b *bench) run(only string) (err error) {
 	return nil
 }
 
-func (r row) judge(result load.Result, upstreamLoad float64) (target string, met bool) {
-	met = result.Failed() == 0
-	switch {
-	case r.slowest > 0:
-		return fmt.Sprintf("%d ms", r.slowest.Milliseconds()), met && result.Quantile(1) <= r.slowest
-	case r.load > 0:
-		return fmt.Sprintf("%.2fx", r.load), met && upstreamLoad <= r.load
-	}
-	return "never overruled", met
-}
-
-func (b *bench) measure(r row) (result load.Result, upstreamLoad float64, err error) {
+func (b *bench) measure(r faults.Row) (outcome faults.Outcome, err error) {
 	var upstreams [2]*dnstest.Server
-	for i, script := range r.scripts {
-		if script == nil {
-			script = healthy
-		}
+	for i, script := range r.Scripts() {
 		if upstreams[i], err = dnstest.Start("127.0.0.1", script); err != nil {
-			return result, 0, err
+			return outcome, err
 		}
 		defer upstreams[i].Close()
 	}
-	addr, stop, err := b.startDaemon(upstreams, r.ordered)
+	addr, stop, err := b.startDaemon(upstreams, r.Ordered)
 	if err != nil {
-		return result, 0, err
+		return outcome, err
 	}
-	defer func() { err = errors.Join(err, stop()) }()
-
-	defer time.AfterFunc(b.duration/5, func() {
-		for i, fault := range r.faults {
-			if fault != nil {
-				upstreams[i].Set(fault)
-			}
-		}
-	}).Stop()
-	plan := load.Plan{
-		Rate: cmp.Or(r.rate, 500), Duration: b.duration, Timeout: 5 * time.Second, Good: r.good,
-		Name: func(i int) string { return fmt.Sprintf("q%d.bench.test.", i) },
-		Dial: func() (*dns.Conn, error) { return dns.Dial("udp", addr) },
-	}
-	if plan.Good == nil {
-		plan.Good = isHealthy
-	}
-	result = load.Run(plan)
-	return result, float64(upstreams[0].Queries.Load()+upstreams[1].Queries.Load()) / float64(result.Sent), nil
+	outcome = r.Run(upstreams, b.duration, func() (*dns.Conn, error) { return dns.Dial("udp", addr) })
+	return outcome, stop()
 }
 
 // startDaemon returns as soon as keeldns listens, so that it has had no time to

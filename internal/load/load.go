@@ -30,6 +30,14 @@ type Result struct {
 	Sent, Lost, Wrong int
 	// Took has the latency of each reply, in rising order.
 	Took []time.Duration
+	// Queries has what became of each query, in the order of sending.
+	Queries []Query
+}
+
+// Query is one query's outcome. At is when it was due, from the start of the run.
+type Query struct {
+	At, Took time.Duration
+	Failed   bool
 }
 
 // Failed counts the queries that did not get the right reply.
@@ -50,19 +58,23 @@ func Run(p Plan) Result {
 		mu      sync.Mutex
 		queries sync.WaitGroup
 	)
+	result.Queries = make([]Query, result.Sent)
 	start := time.Now()
 	for i := range result.Sent {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / time.Duration(p.Rate))))
+		due := time.Duration(i) * time.Second / time.Duration(p.Rate)
+		time.Sleep(time.Until(start.Add(due)))
 		queries.Go(func() {
 			reply, took, err := p.ask(i)
 			mu.Lock()
 			defer mu.Unlock()
+			failed := err != nil || !p.Good(reply)
+			result.Queries[i] = Query{At: due, Took: took, Failed: failed}
 			if err != nil {
 				result.Lost++
 				return
 			}
 			result.Took = append(result.Took, took)
-			if !p.Good(reply) {
+			if failed {
 				result.Wrong++
 			}
 		})

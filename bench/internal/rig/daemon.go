@@ -5,7 +5,6 @@ package rig
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -88,14 +87,17 @@ func (d *Daemon) Scrape() (map[string]float64, error) {
 }
 
 // PeakRSS is the most bytes that the process has had resident.
-func (d *Daemon) PeakRSS() (int64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid))
+func (d *Daemon) PeakRSS() (int64, error) { return Memory(d.Pid, "VmHWM") }
+
+// Memory is a size in a process's status file, such as VmRSS, in bytes.
+func Memory(pid int, field string) (int64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return 0, err
 	}
-	_, rest, found := strings.Cut(string(status), "VmHWM:")
+	_, rest, found := strings.Cut(string(status), field+":")
 	if !found {
-		return 0, errors.New("keeldns has died")
+		return 0, fmt.Errorf("process %d has died", pid)
 	}
 	kib, err := strconv.ParseInt(strings.Fields(rest)[0], 10, 64)
 	return kib << 10, err

@@ -1,0 +1,76 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/keeldns/keeldns/bench/internal/faults"
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+const plottedFault = "goes silent"
+
+// comparedFaults names the rows of "make failover" that the peers are put through.
+var comparedFaults = []string{"none", plottedFault, "answers SERVFAIL", "turns 800 ms slow", "both lose 10%", "ordered: first goes silent"}
+
+type faultRow struct {
+	faults.Row
+	outcomes map[*server]faults.Outcome
+}
+
+func (c *comparison) runFaults(t *testing.T, entrants []*server) {
+	for _, row := range faults.Rows {
+		if slices.Contains(comparedFaults, row.Name) {
+			t.Run(row.Name, func(t *testing.T) { c.faults = append(c.faults, c.runFault(t, row, entrants)) })
+		}
+	}
+}
+
+// runFault runs all the servers at once, each with upstreams of its own: the load is
+// light, and most of the time goes on waiting for queries that are lost.
+func (c *comparison) runFault(tb testing.TB, row faults.Row, entrants []*server) faultRow {
+	result := faultRow{row, make(map[*server]faults.Outcome)}
+	var (
+		runs []func()
+		mu   sync.Mutex
+	)
+	for _, s := range entrants {
+		if row.Ordered && s.unordered {
+			continue
+		}
+		l, how := nodelab.New(tb), setup{listen: loopbackIP, ordered: row.Ordered}
+		var upstreams [2]*dnstest.Server
+		for i, script := range row.Scripts() {
+			upstreams[i] = l.Serve(l.Node, upstreamPort, netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))[0]
+			upstreams[i].Set(script)
+			how.upstreams = append(how.upstreams, upstreams[i].Addr)
+		}
+		in := c.launch(l, s, how)
+		in.awaitAnswer()
+		runs = append(runs, func() {
+			outcome := row.Run(upstreams, c.faultDuration, in.dial)
+			mu.Lock()
+			defer mu.Unlock()
+			result.outcomes[s] = outcome
+		})
+	}
+	var running sync.WaitGroup
+	for _, run := range runs {
+		running.Go(run)
+	}
+	running.Wait()
+	if row.Name == plottedFault && c.plot != "" {
+		var series []faults.Series
+		for _, s := range entrants {
+			series = append(series, faults.Series{Name: s.name, Queries: result.outcomes[s].Queries})
+		}
+		must(tb, os.WriteFile(c.plot, faults.Plot(series, c.faultDuration), 0o644))
+	}
+	return result
+}

@@ -1,0 +1,127 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/bench/internal/rig"
+	"github.com/keeldns/keeldns/bench/internal/traffic"
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/internal/netlab"
+	"github.com/keeldns/keeldns/internal/nodelab"
+	"github.com/keeldns/keeldns/nodeagent"
+)
+
+const upstreamPort = 5300
+
+var loopbackIP = netip.MustParseAddr("127.0.0.1")
+
+// An instance is a server at work, in a lab of its own.
+type instance struct {
+	*nodelab.Lab
+	server  *server
+	process *nodelab.Process
+	addr    netip.AddrPort
+	// client is the namespace that asks.
+	client   *netlab.Namespace
+	upstream *traffic.Server
+}
+
+// launch starts a server on its cores, and does not wait for it.
+func (c *comparison) launch(l *nodelab.Lab, s *server, how setup) *instance {
+	how.binary, how.pprofs = c.keeldns, c.profileDir != ""
+	how.entries, how.threads = cmp.Or(how.entries, usualEntries), cmp.Or(how.threads, 1)
+	command := s.command(l, how)
+	if _, err := exec.LookPath(command[0]); err != nil {
+		l.Fatalf("%v (.ci/install-tools installs it)", err)
+	}
+	process := l.Spawn(l.Command("taskset", slices.Concat([]string{"-c", c.cores.first(how.threads)}, command)...))
+	return &instance{Lab: l, server: s, process: process, addr: netip.AddrPortFrom(how.listen, 53), client: l.Node}
+}
+
+// start returns a server that answers from a place, with the fast upstream behind it.
+func (c *comparison) start(tb testing.TB, s *server, w *workload, from place) *instance {
+	l := nodelab.New(tb)
+	how := setup{listen: loopbackIP, entries: w.entries, threads: w.threads}
+	client, upstreamHome, upstreamIP := l.Node, l.Node, loopbackIP
+	if from == pod {
+		how.listen, how.onNode = nodelab.LocalIPv4, true
+		client, upstreamHome, upstreamIP = l.Pod.Namespace, l.Outside.Namespace, l.Outside.IPv4
+		prepareNode(l, s)
+	}
+	var upstream *traffic.Server
+	l.Must(upstreamHome.Do(func() (err error) {
+		upstream, err = traffic.Serve(netip.AddrPortFrom(upstreamIP, upstreamPort), 1, traffic.Answer)
+		return err
+	}))
+	l.Cleanup(func() { l.Must(upstream.Close()) })
+
+	how.upstreams = []netip.AddrPort{upstream.Addr}
+	in := c.launch(l, s, how)
+	in.client, in.upstream = client, upstream
+	in.awaitAnswer()
+	return in
+}
+
+// prepareNode turns on conntrack, as kube-proxy does, and gives a peer the rules that
+// keeldns makes for itself, with a lease that outlasts the run.
+func prepareNode(l *nodelab.Lab, s *server) {
+	l.Nft("table ip proxy { chain services { type nat hook prerouting priority dstnat; ip daddr 10.96.0.1 dnat to 10.244.1.2; }; }")
+	// A query that the rules send past the server must not count as answered.
+	l.ClusterDNS.Set(func(q dnstest.Query) *dns.Msg {
+		if q.IsProbe() {
+			return nodelab.Answer(q)
+		}
+		return q.Reply(dns.RcodeRefused)
+	})
+	if s == keeldns {
+		return
+	}
+	l.Node.Run("ip", "addr", "add", nodelab.LocalIPv4.String(), "dev", "lo")
+	host, err := nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: []netip.Addr{nodelab.LocalIPv4}, Logger: slog.New(slog.DiscardHandler)})
+	l.Must(err)
+	l.Must(l.Node.Do(host.Attach))
+	l.Nft(fmt.Sprintf("add element inet keeldns alive4 { %v timeout 24h }", nodelab.LocalIPv4))
+}
+
+func (in *instance) dial() (*dns.Conn, error) {
+	conn, err := in.client.Dial(new(net.Dialer), "udp", in.addr)
+	return &dns.Conn{Conn: conn}, err
+}
+
+// awaitAnswer asks a new name each time, since a failure may have been cached.
+func (in *instance) awaitAnswer() {
+	attempt := 0
+	in.Eventually(func() error {
+		conn, err := in.dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		attempt++
+		query := new(dns.Msg).SetQuestion(fmt.Sprintf("ready%d.example.com.", attempt), dns.TypeA)
+		reply, _, err := (&dns.Client{Timeout: time.Duration(attempt) * 50 * time.Millisecond}).ExchangeWithConn(query, conn)
+		if err == nil && reply.Rcode != dns.RcodeSuccess {
+			err = fmt.Errorf("%s answers %s", in.server.name, dns.RcodeToString[reply.Rcode])
+		}
+		return err
+	})
+}
+
+// memory is a field of the server's status file, in MiB.
+func (in *instance) memory(field string) float64 {
+	size, err := rig.Memory(in.process.PID(), field)
+	in.Must(err)
+	return float64(size) / (1 << 20)
+}

@@ -1,0 +1,133 @@
+//go:build e2e && linux
+
+// Compare measures keeldns beside other resolvers, on the same work and in
+// alternating rounds, and prints the tables of docs/performance.md.
+//
+// Every server runs in network namespaces that have no way out, with a private
+// resolv.conf. It needs root, and an otherwise idle machine. It fails if a server
+// gives a wrong answer, but not if a target is missed.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/bench/internal/rig"
+)
+
+// comparison is what to run, and then what came of it.
+type comparison struct {
+	servers   []*server
+	workloads []*workload
+	places    []place
+	rounds    int
+	duration  time.Duration
+	// faultDuration is the length of each row of the failover table.
+	faultDuration time.Duration
+	// maxNames, unless 0, bounds what a workload puts in the cache before it starts.
+	maxNames   int
+	plot       string
+	profileDir string
+	cores      cores
+	keeldns    string
+
+	cells  []*cell
+	faults []faultRow
+}
+
+func main() {
+	serveEchoIfAsked()
+	c := &comparison{servers: servers, workloads: workloads, places: places}
+	selection("servers", &c.servers, func(s *server) string { return strings.ToLower(s.name) })
+	selection("workloads", &c.workloads, func(w *workload) string { return w.name })
+	selection("from", &c.places, func(p place) string { return string(p) })
+	flag.IntVar(&c.rounds, "rounds", 3, "how often each server takes its turn at a workload")
+	flag.DurationVar(&c.duration, "duration", 500*time.Millisecond, "length of a turn")
+	flag.DurationVar(&c.faultDuration, "fault-duration", 6*time.Second, "length of each row of the failover table")
+	flag.StringVar(&c.plot, "plot", "", "draw the latency through an upstream's failure in this SVG `file`")
+	flag.StringVar(&c.profileDir, "profile", "", "after each workload, run it once more and put a CPU profile of keeldns in this `directory`")
+	flag.Parse()
+	if err := c.check(flag.Args()); err != nil {
+		fmt.Fprintln(os.Stderr, "compare:", err)
+		os.Exit(2)
+	}
+
+	// The labs need a testing.TB, whose own output is kept out of the tables.
+	tables := os.Stdout
+	os.Stdout = os.Stderr
+	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "compare", F: func(t *testing.T) {
+		c.cores = usableCores(t)
+		c.cores.pinSelf(t)
+		c.run(t, os.Stderr)
+		c.report(t, tables)
+	}}}, nil, nil)
+}
+
+// selection defines a flag that narrows a list to some of its members.
+func selection[T comparable](flagName string, list *[]T, name func(T) string) {
+	all, names := *list, []string(nil)
+	for _, member := range all {
+		names = append(names, name(member))
+	}
+	flag.Func(flagName, "a comma-separated `list` out of "+strings.Join(names, ", ")+" (default: all)", func(text string) error {
+		wanted := strings.Split(strings.ToLower(text), ",")
+		for _, one := range wanted {
+			if !slices.Contains(names, one) {
+				return fmt.Errorf("%q is not one of %s", one, strings.Join(names, ", "))
+			}
+		}
+		*list = slices.DeleteFunc(slices.Clone(all), func(member T) bool { return !slices.Contains(wanted, name(member)) })
+		return nil
+	})
+}
+
+func (c *comparison) check(args []string) error {
+	const shortest = 10 * time.Millisecond
+	switch {
+	case len(args) > 0:
+		return fmt.Errorf("unexpected argument %q", args[0])
+	case c.rounds < 1:
+		return fmt.Errorf("-rounds is %d, and must be at least 1", c.rounds)
+	case min(c.duration, c.faultDuration) < shortest:
+		return fmt.Errorf("-duration and -fault-duration must be at least %v", shortest)
+	case c.profileDir != "" && !slices.Contains(c.servers, keeldns):
+		return fmt.Errorf("-profile needs %s among -servers", keeldns.name)
+	case c.plot != "" && !(slices.Contains(c.workloads, failover) && slices.Contains(c.places, loopback)):
+		return fmt.Errorf("-plot needs %s among -workloads, and %s in -from", failover.name, loopback)
+	case !slices.ContainsFunc(c.workloads, func(w *workload) bool {
+		return slices.ContainsFunc(c.places, func(p place) bool { return len(w.entrants(c.servers, p)) > 0 })
+	}):
+		return fmt.Errorf("none of these workloads runs on these servers from %v", c.places)
+	}
+	return nil
+}
+
+// run measures everything. A workload that fails does not stop the others.
+func (c *comparison) run(t *testing.T, progress io.Writer) {
+	if slices.Contains(c.servers, keeldns) {
+		c.keeldns = rig.Build(t)
+	}
+	start := time.Now()
+	for _, from := range c.places {
+		for _, w := range c.workloads {
+			entrants := w.entrants(c.servers, from)
+			if len(entrants) == 0 {
+				continue
+			}
+			fmt.Fprintf(progress, "%4.0f s  %s from %s\n", time.Since(start).Seconds(), w.name, from)
+			t.Run(string(from)+"/"+w.name, func(t *testing.T) {
+				if w == failover {
+					c.runFaults(t, entrants)
+				} else {
+					c.cells = append(c.cells, c.runCell(t, w, from, entrants))
+				}
+			})
+		}
+	}
+}

@@ -1,0 +1,192 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/bench/internal/traffic"
+)
+
+const (
+	// timeout is when a query counts as lost.
+	timeout = 2 * time.Second
+	// idleTurns is the length of an idle spell, in turns.
+	idleTurns = 10
+)
+
+// A cell is one workload from one place.
+type cell struct {
+	workload *workload
+	from     place
+	turns    map[*server][]turn
+}
+
+// A turn is one server's part in a round.
+type turn struct {
+	traffic.Result
+	// forwarded counts the queries that reached the upstream.
+	forwarded          int
+	serverCPU, loadCPU time.Duration
+	// rss and peakRSS are in MiB, after the turn.
+	rss, peakRSS float64
+}
+
+// A contestant is an instance, and how far it has come in a workload.
+type contestant struct {
+	*instance
+	workload *workload
+	plan     traffic.Plan
+	names    int
+}
+
+// runCell starts every server afresh, and then lets them take turns. Each round
+// begins with another, so that none always follows the same one.
+func (c *comparison) runCell(tb testing.TB, w *workload, from place, entrants []*server) *cell {
+	result := &cell{workload: w, from: from, turns: make(map[*server][]turn)}
+	var field []*contestant
+	for _, s := range entrants {
+		field = append(field, &contestant{instance: c.start(tb, s, w, from), workload: w, names: min(w.warm, cmp.Or(c.maxNames, w.warm))})
+	}
+	if w == idle {
+		c.rest(field, result)
+		return result
+	}
+	for _, e := range field {
+		e.warm()
+	}
+	length := c.duration * time.Duration(cmp.Or(w.stretch, 1))
+	for round := range c.rounds {
+		for i := range field {
+			e := field[(round+i)%len(field)]
+			result.turns[e.server] = append(result.turns[e.server], e.takeTurn(length))
+		}
+	}
+	if c.profileDir != "" {
+		field[0].profile(filepath.Join(c.profileDir, fmt.Sprintf("%s-%s.pprof", w.name, from)), length*time.Duration(c.rounds))
+	}
+	return result
+}
+
+// rest leaves all the servers alone at once.
+func (c *comparison) rest(field []*contestant, result *cell) {
+	time.Sleep(2 * c.duration) // for what follows a start
+	var meters []func(traffic.Result) turn
+	for _, e := range field {
+		meters = append(meters, e.meter())
+	}
+	start := time.Now()
+	time.Sleep(idleTurns * c.duration)
+	for i, e := range field {
+		result.turns[e.server] = []turn{meters[i](traffic.Result{Elapsed: time.Since(start)})}
+	}
+}
+
+// meter returns a function that tells what has been used since.
+func (e *contestant) meter() func(traffic.Result) turn {
+	pid := e.process.PID()
+	asked, serverCPU, loadCPU := e.upstream.Asked.Load(), cpuTime(e, pid), ownCPUTime(e)
+	return func(r traffic.Result) turn {
+		return turn{
+			Result: r, forwarded: int(e.upstream.Asked.Load() - asked),
+			serverCPU: cpuTime(e, pid) - serverCPU, loadCPU: ownCPUTime(e) - loadCPU,
+			rss: e.memory("VmRSS"), peakRSS: e.memory("VmHWM"),
+		}
+	}
+}
+
+// warm fills the cache, and leaves the plan at what is to be measured.
+func (e *contestant) warm() {
+	w := e.workload
+	e.plan = traffic.Plan{Server: e.addr, Stream: w.stream(), EDNS: w.edns, Judge: traffic.Answered, Timeout: timeout}
+	if e.server == echo {
+		e.plan.Judge = traffic.Echoed
+	}
+	e.Eventually(func() error {
+		r := e.send(func() (traffic.Result, error) { return e.plan.Saturate(traffic.Limit{Queries: e.names}) })
+		if w.finds == allHits && r.Failed() > 0 {
+			return fmt.Errorf("%s failed %d of the %d queries that were to fill its cache", e.server.name, r.Failed(), r.Sent)
+		}
+		return nil
+	})
+	if e.plan.First = e.names; w.finds == allHits {
+		e.plan.Stream = e.plan.Stream.Among(e.names)
+	}
+}
+
+// send runs the generator in the client's namespace.
+func (e *contestant) send(generate func() (traffic.Result, error)) (r traffic.Result) {
+	e.Must(e.client.Do(func() (err error) {
+		r, err = generate()
+		return err
+	}))
+	if r.Got[traffic.Wrong] > 0 {
+		e.Fatalf("%s gave %d wrong answers to %d queries", e.server.name, r.Got[traffic.Wrong], r.Sent)
+	}
+	return r
+}
+
+// takeTurn repeats a turn that did not measure what it was meant to.
+func (e *contestant) takeTurn(length time.Duration) (t turn) {
+	e.Eventually(func() error {
+		read := e.meter()
+		t = read(e.send(func() (traffic.Result, error) { return e.generate(length) }))
+		e.plan.First += t.Sent
+		err := t.check(e.workload.finds)
+		if err != nil {
+			err = fmt.Errorf("%s, %s: %w", e.server.name, e.workload.name, err)
+			fmt.Fprintln(os.Stderr, "discarding a turn of", err)
+		}
+		return err
+	})
+	return t
+}
+
+func (e *contestant) generate(length time.Duration) (traffic.Result, error) {
+	switch w := e.workload; {
+	case w == dnsperf:
+		return e.runDnsperf(length)
+	case w.paced():
+		return e.plan.Paced(traffic.Pace{Rate: w.rate, Duration: length, Stub: w.stub})
+	}
+	return e.plan.Saturate(traffic.Limit{Duration: length})
+}
+
+// check holds the upstream's count against what the queries were to find. One hit
+// in a thousand may be forwarded, since dnsdist's cache drops a name whose hash
+// another has.
+func (t turn) check(finds cacheUse) error {
+	switch right := t.Got[traffic.Right]; {
+	case right == 0:
+		return fmt.Errorf("none of %d queries was answered", t.Sent)
+	case finds == allHits && t.forwarded > t.Sent/1000:
+		return fmt.Errorf("%d of %d queries were to be hits, and reached the upstream", t.forwarded, t.Sent)
+	case finds == allMisses && t.forwarded < right:
+		return fmt.Errorf("%d misses were answered, and only %d reached the upstream", right, t.forwarded)
+	}
+	return nil
+}
+
+// profile takes a further turn, which is in no table since profiling slows it.
+func (e *contestant) profile(path string, length time.Duration) {
+	// A longer profile would outlast the lab's patience with a request.
+	seconds := min(int(length/time.Second)+1, 20)
+	fetched := make(chan error, 1)
+	go func() {
+		profile, err := e.Get(pprofAddress, fmt.Sprint("/debug/pprof/profile?seconds=", seconds))
+		if err == nil {
+			err = os.MkdirAll(filepath.Dir(path), 0o755)
+		}
+		if err == nil {
+			err = os.WriteFile(path, []byte(profile), 0o644)
+		}
+		fetched <- err
+	}()
+	e.takeTurn(time.Duration(seconds) * time.Second)
+	e.Must(<-fetched)
+}

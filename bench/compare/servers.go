@@ -1,0 +1,185 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/keeldns/keeldns/bench/internal/traffic"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+// A server is one of the programs compared.
+type server struct {
+	name string
+	// command writes the server's configuration, and returns its command line.
+	command func(*nodelab.Lab, setup) []string
+	// version is a command whose output has the version. keeldns is this tree's.
+	version []string
+	// unordered is set if it cannot keep one upstream as the backup of another.
+	unordered bool
+}
+
+// setup is what every server is told. All count their queries, none logs them, and
+// none has reason to talk to anything but the upstreams. Whatever a peer can do
+// about a failing upstream is turned on, with its timers at their defaults.
+type setup struct {
+	listen    netip.Addr
+	upstreams []netip.AddrPort
+	ordered   bool
+	// entries is how many answers, and how many denials, the cache must hold.
+	entries, threads int
+
+	// These are for keeldns.
+	binary         string
+	onNode, pprofs bool
+}
+
+var (
+	keeldns = &server{name: "keeldns", command: keeldnsCommand}
+	coreDNS = &server{name: "CoreDNS", command: coreDNSCommand, version: []string{"coredns", "-version"}}
+	unbound = &server{name: "Unbound", command: unboundCommand, version: []string{"unbound", "-V"}, unordered: true}
+	dnsdist = &server{name: "dnsdist", command: dnsdistCommand, version: []string{"dnsdist", "--version"}}
+	dnsmasq = &server{name: "dnsmasq", command: dnsmasqCommand, version: []string{"dnsmasq", "--version"}}
+	// echo returns each query unread, with recvmmsg and sendmmsg.
+	echo = &server{name: "echo", command: echoCommand}
+
+	servers = []*server{keeldns, coreDNS, unbound, dnsdist, dnsmasq, echo}
+	peers   = []*server{coreDNS, unbound, dnsdist, dnsmasq}
+)
+
+// eachUpstream repeats a format, in which argument 1 is an upstream's IP and 2 its port.
+func (s setup) eachUpstream(format string) (text string) {
+	for _, upstream := range s.upstreams {
+		text += fmt.Sprintf(format, upstream.Addr(), upstream.Port())
+	}
+	return text
+}
+
+func (s setup) ifOrdered(ordered, otherwise string) string {
+	if s.ordered {
+		return ordered
+	}
+	return otherwise
+}
+
+func (s setup) corefile(extra string) string {
+	return fmt.Sprintf(`.:53 {
+	bind %v
+	prometheus %s
+	cache {
+		success %[3]d
+		denial %[3]d
+	}
+	forward .%s {
+		policy %s
+		failover SERVFAIL REFUSED
+	}
+	%s
+}
+`, s.listen, nodelab.MetricsAddress, s.entries, s.eachUpstream(" %v:%d"), s.ifOrdered("sequential", "random"), extra)
+}
+
+const pprofAddress = "127.0.0.1:6053"
+
+// On a node keeldns keeps its rules and follows a Service, as it does in a cluster.
+func keeldnsCommand(l *nodelab.Lab, s setup) []string {
+	command, corefile := []string{s.binary, "-host-root", l.Root}, s.corefile("")
+	if s.pprofs {
+		corefile = s.corefile("pprof " + pprofAddress)
+	}
+	if s.onNode {
+		corefile += fmt.Sprintf("in-addr.arpa:53 {\n\tbind %v\n\tforward . service://kube-system/kube-dns\n}\n", s.listen)
+		command = append(command, "-localip", s.listen.String(), "-kubeconfig", l.Path("etc/kubeconfig"))
+	}
+	return append(command, "-conf", l.Write("etc/Corefile", corefile))
+}
+
+func coreDNSCommand(l *nodelab.Lab, s setup) []string {
+	return []string{"coredns", "-conf", l.Write("etc/Corefile", s.corefile(fmt.Sprint("multisocket ", s.threads)))}
+}
+
+func unboundCommand(l *nodelab.Lab, s setup) []string {
+	const entryBytes = 512
+	return []string{"unbound", "-d", "-p", "-c", l.Write("etc/unbound.conf", fmt.Sprintf(`server:
+	interface: %v
+	access-control: 0.0.0.0/0 allow
+	username: ""
+	chroot: ""
+	directory: ""
+	use-syslog: no
+	do-ip6: no
+	do-not-query-localhost: no
+	local-zone: "test." nodefault
+	module-config: "iterator"
+	qname-minimisation: no
+	extended-statistics: yes
+	num-threads: %d
+	so-reuseport: yes
+	so-rcvbuf: 4m
+	so-sndbuf: 4m
+	outgoing-range: 4096
+	num-queries-per-thread: 2048
+	msg-cache-size: %[3]d
+	rrset-cache-size: %[3]d
+forward-zone:
+	name: "."
+%s`, s.listen, s.threads, s.entries*entryBytes, s.eachUpstream("\tforward-addr: %v@%d\n")))}
+}
+
+// Each thread of dnsdist has a listener and a connection to each upstream of its own.
+func dnsdistCommand(l *nodelab.Lab, s setup) []string {
+	thread := fmt.Sprintf("addLocal('%v:53', {reusePort=true})\n", s.listen) +
+		s.eachUpstream("newServer({address='%v:%d', checkName='health.example.com.', mustResolve=true})\n")
+	return []string{"dnsdist", "--supervised", "--disable-syslog", "-C", l.Write("etc/dnsdist.conf", fmt.Sprintf(`setSecurityPollSuffix('')
+setACL({'0.0.0.0/0'})
+setUDPMultipleMessagesVectorSize(32)
+setUDPSocketBufferSizes(4194304, 4194304)
+setServerPolicy(%s)
+getPool(''):setCache(newPacketCache(%d))
+%s`, s.ifOrdered("firstAvailable", "leastOutstanding"), s.entries, strings.Repeat(thread, s.threads)))}
+}
+
+// dnsmasq has one thread, and no setting for its socket buffers.
+func dnsmasqCommand(l *nodelab.Lab, s setup) []string {
+	return []string{"dnsmasq", "--keep-in-foreground", "--conf-file=" + l.Write("etc/dnsmasq.conf", fmt.Sprintf(`listen-address=%v
+bind-interfaces
+user=root
+pid-file=
+log-facility=-
+no-resolv
+no-hosts
+cache-size=%d
+dns-forward-max=4096
+fast-dns-retry
+%s%s`, s.listen, s.entries, s.ifOrdered("strict-order\n", ""), s.eachUpstream("server=%v#%d\n")))}
+}
+
+// echoArgument makes this program the echo server.
+const echoArgument = "serve-echo"
+
+func echoCommand(l *nodelab.Lab, s setup) []string {
+	self, err := os.Executable()
+	l.Must(err)
+	return []string{self, echoArgument, s.listen.String(), strconv.Itoa(s.threads)}
+}
+
+// serveEchoIfAsked does not return in a process that echoCommand started.
+func serveEchoIfAsked() {
+	if len(os.Args) != 4 || os.Args[1] != echoArgument {
+		return
+	}
+	threads, err := strconv.Atoi(os.Args[3])
+	if err == nil {
+		_, err = traffic.Serve(netip.AddrPortFrom(netip.MustParseAddr(os.Args[2]), 53), threads, traffic.Echo)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "echo:", err)
+		os.Exit(1)
+	}
+	select {}
+}

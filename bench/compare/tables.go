@@ -1,0 +1,170 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/keeldns/keeldns/bench/internal/faults"
+)
+
+// A table has a row for each cell that it covers, and a column for each server.
+type table struct {
+	heading, unit string
+	covers        func(*workload) bool
+	entry         func([]turn) string
+}
+
+func withSpread(f figure) func([]turn) string {
+	return func(turns []turn) string { return f.over(turns).String() }
+}
+
+func medians(figures ...figure) func([]turn) string {
+	return func(turns []turn) string {
+		var texts []string
+		for _, f := range figures {
+			texts = append(texts, rounded(f.over(turns).median))
+		}
+		return strings.Join(texts, " / ")
+	}
+}
+
+func only(w *workload) func(*workload) bool { return func(other *workload) bool { return other == w } }
+func loaded(w *workload) bool               { return w != idle }
+
+var tables = []table{
+	{"Throughput", "Thousand answers/s", (*workload).saturates, withSpread(thousandsASecond)},
+	{"CPU per answer", "µs", loaded, medians(cpuPerAnswer)},
+	{"Which side was the limit", "% of a core: server / load", (*workload).saturates, medians(serverBusy, loadBusy)},
+	{"Median latency", "µs", (*workload).paced, withSpread(p50)},
+	{"99th percentile of latency", "µs", (*workload).paced, withSpread(p99)},
+	{"Upstream queries in the mix", "% of queries", only(mix), medians(forwarded)},
+	{"Peak memory", "RSS, MiB", loaded, func(turns []turn) string { return rounded(figure(peakRSS).over(turns).most) }},
+	{"At rest", "% of a core / RSS, MiB", only(idle), medians(serverBusy, rss)},
+}
+
+func (c *comparison) report(tb testing.TB, out io.Writer) {
+	fmt.Fprintf(out, "%s. Each figure is the median of %d turns of %v, with the least and the most in brackets.\n", c.conditions(tb), c.rounds, c.duration)
+	printTable(out, "Targets", []string{"Figure", "Measured", "Target", "Result"}, c.targetRows())
+	for _, t := range tables {
+		var rows [][]string
+		for _, cell := range c.cells {
+			if t.covers(cell.workload) {
+				rows = append(rows, c.row(cell.title(), func(s *server) string {
+					if turns := cell.turns[s]; turns != nil {
+						return t.entry(turns)
+					}
+					return ""
+				}))
+			}
+		}
+		printTable(out, t.heading, c.row(t.unit, serverName), rows)
+	}
+	printTable(out, "Queries that failed", []string{"Workload", "Server", "Failed", "Sent"}, c.failureRows())
+	c.printFaults(out)
+}
+
+func serverName(s *server) string { return s.name }
+
+func (c *cell) title() string {
+	if c.from == pod {
+		return c.workload.title + ", from a pod"
+	}
+	return c.workload.title
+}
+
+func (c *comparison) row(title string, entry func(*server) string) []string {
+	row := []string{title}
+	for _, s := range c.servers {
+		row = append(row, entry(s))
+	}
+	return row
+}
+
+func (c *comparison) failureRows() (rows [][]string) {
+	for _, cell := range c.cells {
+		for _, s := range c.servers {
+			failed, sent := 0, 0
+			for _, t := range cell.turns[s] {
+				failed, sent = failed+t.Failed(), sent+t.Sent
+			}
+			if failed > 0 {
+				rows = append(rows, []string{cell.title(), s.name, fmt.Sprint(failed), fmt.Sprint(sent)})
+			}
+		}
+	}
+	return rows
+}
+
+func (c *comparison) printFaults(out io.Writer) {
+	var rows [][]string
+	sent := 0
+	for _, row := range c.faults {
+		rows = append(rows, c.row(row.Name, func(s *server) string {
+			o, ran := row.outcomes[s]
+			if !ran {
+				return ""
+			}
+			sent = o.Sent
+			return faultEntry(o)
+		}))
+	}
+	printTable(out, "Through an upstream's failure", c.row(fmt.Sprintf("Failed of %d / slowest reply, ms / upstream load", sent), serverName), rows)
+}
+
+func faultEntry(o faults.Outcome) string {
+	return fmt.Sprintf("%d / %s / %.2fx", o.Failed(), rounded(o.Quantile(1).Seconds()*1000), o.UpstreamLoad)
+}
+
+// printTable leaves out empty columns, and a table that has no rows.
+func printTable(out io.Writer, heading string, header []string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	rule := slices.Repeat([]string{"--:"}, len(header))
+	rule[0] = "---"
+	fmt.Fprintf(out, "\n### %s\n\n", heading)
+	for _, line := range slices.Concat([][]string{header, rule}, rows) {
+		for column, entry := range line {
+			if slices.ContainsFunc(rows, func(row []string) bool { return row[column] != "" }) {
+				fmt.Fprintf(out, "| %s ", entry)
+			}
+		}
+		fmt.Fprintln(out, "|")
+	}
+}
+
+// conditions names the machine and the programs.
+func (c *comparison) conditions(tb testing.TB) string {
+	kernel, err := os.ReadFile("/proc/sys/kernel/osrelease")
+	must(tb, err)
+	cpus, err := os.ReadFile("/proc/cpuinfo")
+	must(tb, err)
+	model := runtime.GOARCH
+	if _, rest, found := strings.Cut(string(cpus), "model name\t: "); found {
+		model, _, _ = strings.Cut(rest, "\n")
+	}
+	parts := []string{fmt.Sprintf("%d cores of %s", len(c.cores), model), "Linux " + firstVersion(string(kernel)), "Go " + firstVersion(runtime.Version())}
+	for _, s := range c.servers {
+		if s.version != nil {
+			out, err := exec.Command(s.version[0], s.version[1:]...).Output()
+			must(tb, err)
+			parts = append(parts, s.name+" "+firstVersion(string(out)))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// firstVersion finds the first run of digits and dots.
+func firstVersion(text string) string {
+	text = strings.TrimLeftFunc(text, func(r rune) bool { return !unicode.IsDigit(r) })
+	return strings.TrimSuffix(text, strings.TrimLeft(text, "0123456789."))
+}

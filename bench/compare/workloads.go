@@ -1,0 +1,95 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/keeldns/keeldns/bench/internal/traffic"
+)
+
+// A place is where the queries come from.
+type place string
+
+const (
+	loopback place = "loopback"
+	// pod is a namespace behind a veth pair, on a node that has keeldns's rules.
+	pod place = "pod"
+)
+
+var places = []place{loopback, pod}
+
+// cacheUse is what a workload's queries are to find.
+type cacheUse int
+
+const (
+	allHits cacheUse = iota
+	allMisses
+	someHits
+)
+
+// A workload is one kind of work. Unless it has a rate, it saturates the server.
+type workload struct {
+	name, title string
+	stream      func() traffic.Stream
+	edns        bool
+	finds       cacheUse
+	// warm is how many of the stream's queries are asked beforehand. Hits are
+	// drawn from those.
+	warm int
+	// rate is in queries a second, and stub is as in [traffic.Pace].
+	rate int
+	stub bool
+	// stretch multiplies the length of a turn, where that gives too few samples.
+	stretch int
+	// entries and threads are as in setup; 0 is the usual number.
+	entries, threads int
+	loopbackOnly     bool
+}
+
+const (
+	hotNames     = 1000
+	usualEntries = 10_000
+	mixNames     = 5000
+)
+
+func services() traffic.Stream { return traffic.Services }
+func missing() traffic.Stream  { return traffic.Missing }
+
+var (
+	hits     = &workload{name: "hits", title: "hits", stream: services, warm: hotNames}
+	nxdomain = &workload{name: "nxdomain", title: "NXDOMAIN hits", stream: missing, warm: hotNames}
+	edns     = &workload{name: "edns", title: "EDNS hits", stream: services, warm: hotNames, edns: true}
+	// Caches that are divided into shards need room to spare.
+	manyNames = &workload{name: "100k", title: "hits, 100,000 names", stream: services, warm: 100_000, entries: 150_000}
+	twoCores  = &workload{name: "two-cores", title: "hits, two cores", stream: services, warm: hotNames, threads: 2, loopbackOnly: true}
+	dnsperf   = &workload{name: "dnsperf", title: "hits, sent by dnsperf", stream: services, warm: hotNames, loopbackOnly: true}
+	// The cache is full before the first round, so that every miss pays for an eviction.
+	misses = &workload{name: "misses", title: "misses", stream: services, finds: allMisses, warm: usualEntries}
+	slow   = &workload{name: "latency-1k", title: "hits at 1,000/s", stream: services, warm: hotNames, rate: 1000, stretch: 2}
+	fast   = &workload{name: "latency-20k", title: "hits at 20,000/s", stream: services, warm: hotNames, rate: 20_000}
+	mix    = &workload{
+		name: "mix", title: "mix at 5,000/s", stream: sync.OnceValue(func() traffic.Stream { return traffic.Mix(mixNames) }),
+		finds: someHits, warm: 20_000, rate: 5000, stub: true, entries: 50_000,
+	}
+	idle     = &workload{name: "idle", title: "idle"}
+	failover = &workload{name: "failover", loopbackOnly: true}
+
+	workloads = []*workload{hits, nxdomain, edns, manyNames, twoCores, dnsperf, misses, slow, fast, mix, idle, failover}
+)
+
+func (w *workload) saturates() bool { return w.stream != nil && w.rate == 0 }
+func (w *workload) paced() bool     { return w.rate > 0 }
+func (w *workload) cores() int      { return cmp.Or(w.threads, 1) }
+
+// entrants leaves out the echo where it would stand for nothing.
+func (w *workload) entrants(all []*server, from place) []*server {
+	if w.loopbackOnly && from != loopback {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(s *server) bool {
+		return s == echo && (w.stream == nil || w.finds == allMisses)
+	})
+}

@@ -1,0 +1,150 @@
+package traffic
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// ids is how many queries can be told apart.
+	ids = 1 << 16
+	// maxSockets bounds a stub's open sockets.
+	maxSockets = 512
+)
+
+// pacing is the state of an open loop.
+type pacing struct {
+	Plan
+	Result
+	pace    Pace
+	start   time.Time
+	in, out *batch
+	slots   []slot
+	// oldest is the first query that may still be waiting.
+	oldest int
+
+	// Each slot's socket is either shared, or its own.
+	poller, shared int
+	sockets        []int
+	events         [batchSize]unix.EpollEvent
+}
+
+// Paced sends on a timetable whatever comes back. Latency counts from when a query
+// was due, not from when it left, so a stall shows in every query that it delays.
+//
+// It spins, to keep the timetable and to leave its own wake-up out of the latency.
+// Its sockets are in the caller's network namespace.
+func (p Plan) Paced(pace Pace) (_ Result, err error) {
+	count, size := pace.count(), ids
+	if pace.Stub {
+		size = maxSockets
+	}
+	for size/2 >= max(count, 1) {
+		size /= 2
+	}
+	r := &pacing{Plan: p, pace: pace, in: newBatch(false), out: newBatch(false), slots: make([]slot, size), sockets: make([]int, size)}
+	r.Took = make([]time.Duration, 0, count)
+	if r.poller, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return Result{}, os.NewSyscallError("epoll_create1", err)
+	}
+	defer unix.Close(r.poller)
+	if r.shared, err = r.dial(); err != nil {
+		return Result{}, err
+	}
+	defer unix.Close(r.shared)
+
+	for r.start = time.Now(); r.oldest < count && err == nil; {
+		err = errors.Join(r.sendDue(count), r.collect())
+		r.expire(r.Timeout)
+	}
+	r.expire(-1) // what an error left open
+	slices.Sort(r.Took)
+	return r.Result, err
+}
+
+func (r *pacing) dial() (int, error) {
+	fd, err := open(r.Server, unix.Connect)
+	if err != nil {
+		return 0, err
+	}
+	if err := unix.EpollCtl(r.poller, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(fd)}); err != nil {
+		unix.Close(fd)
+		return 0, os.NewSyscallError("epoll_ctl", err)
+	}
+	return fd, nil
+}
+
+// sendDue sends up to a batch. A query whose slot is still taken leaves late, which
+// counts against it.
+func (r *pacing) sendDue(count int) (err error) {
+	now := time.Since(r.start)
+	for end := min(count, r.Sent+batchSize, r.oldest+len(r.slots)); r.Sent < end && r.pace.due(r.Sent) <= now; {
+		at := r.Sent % len(r.slots)
+		if r.pace.Stub {
+			if r.sockets[at], err = r.dial(); err != nil {
+				return err
+			}
+		}
+		r.out.queue(r.slots[at].fill(&r.Plan, r.Sent, uint16(r.Sent), r.pace.due(r.Sent)))
+		if r.Sent++; r.pace.Stub {
+			if err := r.out.send(r.sockets[at]); err != nil {
+				return err
+			}
+		}
+	}
+	return r.out.send(r.shared)
+}
+
+func (r *pacing) collect() error {
+	ready, err := unix.EpollWait(r.poller, r.events[:], 0)
+	if err != nil && !errors.Is(err, unix.EINTR) {
+		return os.NewSyscallError("epoll_wait", err)
+	}
+	if ready <= 0 {
+		// The upstream shares this core. The call cannot fail.
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		return nil
+	}
+	for _, event := range r.events[:ready] {
+		n, err := r.in.receive(int(event.Fd))
+		if err != nil {
+			return err
+		}
+		r.Elapsed = time.Since(r.start)
+		for i := range n {
+			reply := r.in.message(i)
+			if at, ok := owner(r.slots, reply); ok && (!r.pace.Stub || r.sockets[at] == int(event.Fd)) {
+				r.settle(at, r.Judge(r.slots[at].query, reply))
+			}
+		}
+	}
+	return nil
+}
+
+// expire moves oldest past the queries that are settled, or older than timeout.
+func (r *pacing) expire(timeout time.Duration) {
+	for now := time.Since(r.start); r.oldest < r.Sent; r.oldest++ {
+		if at := r.oldest % len(r.slots); r.slots[at].query != nil {
+			if now-r.slots[at].since <= timeout {
+				return
+			}
+			r.settle(at, Lost)
+		}
+	}
+}
+
+func (r *pacing) settle(at int, v Verdict) {
+	took := r.Timeout
+	if v == Right {
+		took = r.Elapsed - r.slots[at].since
+	}
+	r.Took, r.slots[at].query = append(r.Took, took), nil
+	r.Got[v]++
+	if r.pace.Stub {
+		unix.Close(r.sockets[at])
+	}
+}
