@@ -24,6 +24,14 @@ type Report struct {
 	Counts
 }
 
+// Why explains the state and the tier to an operator, with the fault if there is one.
+func (r Report) Why() string {
+	if r.Fault == "" || r.State == Removed {
+		return r.Status.Why()
+	}
+	return r.Status.Why() + "; " + r.Fault
+}
+
 // Counts is the traffic with one upstream since it was added.
 type Counts struct {
 	// The messages sent, by why they were sent.

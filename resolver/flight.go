@@ -1,59 +1,39 @@
 package resolver
 
 import (
-	"cmp"
-	"log/slog"
-	"math"
 	"net/netip"
 	"sync"
 
 	"github.com/miekg/dns"
 
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/cache"
 	"github.com/keeldns/keeldns/resolver/internal/race"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
-const (
-	// waitersPerFlight times the limit on flights bounds the clients waiting.
-	waitersPerFlight = 4
-	// minClientShare is how many queries any client may have waiting.
-	minClientShare = 16
-)
-
-// forward is a [Forward] and its questions in flight.
-type forward struct {
-	from      wire.Zone
-	except    []wire.Zone
-	poolKey   poolKey
-	pool      *race.Pool
-	preferUDP bool
-	limit     int
-
-	mu       sync.Mutex
-	flights  map[wire.Key]*flight
-	waiters  int
-	byClient map[netip.Addr]int
-}
-
-func newForward(f Forward, z *zoneParser) *forward {
-	return &forward{
-		from:      z.one(f.From),
-		except:    z.all(f.Except),
-		poolKey:   poolKey{upstreams: f.Upstreams, forceTCP: f.ForceTCP},
-		preferUDP: f.PreferUDP,
-		limit:     min(cmp.Or(max(f.MaxConcurrent, 0), defaultMaxConcurrent), math.MaxInt32),
-		flights:   make(map[wire.Key]*flight),
-		byClient:  make(map[netip.Addr]int),
-	}
-}
-
-// flight is one question on its way upstream, for however many clients.
+// flight is one question on its way upstream, for however many clients. It is the
+// [race.Asker] of its races: one, unless a forward passes the question on.
 type flight struct {
+	key   wire.Key
+	block *block
+	store *cache.Cache // nil if the name is not cached
+	// home is the forward that lists it, and asking the one whose turn it is.
+	home, asking *forward
+	client       netip.Addr
+	tcp          bool
+	// backup is set once the question has rested on a backup's word.
+	backup bool
+
+	// These are guarded by home.mu.
 	waiters []*request
+	first   [1]*request // most flights need no more
 	// stalled means that the waiters have had a stale answer, as will newcomers.
 	stalled bool
 }
+
+// spareRequests holds *request, for the copies that wait.
+var spareRequests sync.Pool
 
 // miss makes the client wait for upstream, unless it can or must be answered now.
 // stale is what the cache has for when upstream fails.
@@ -62,132 +42,148 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 	if f == nil || f.pool.CameBack(key) {
 		return req.refuse(out, dns.RcodeServerFailure)
 	}
-
-	f.mu.Lock()
-	fl := f.flights[key]
-	stalled := fl != nil && fl.stalled && stale.Answer != nil
-	full := f.full(req.client.Addr.Addr(), fl == nil, &req.endpoint.resolver.crowd)
-	if !stalled && full == hasRoom {
-		if fl == nil {
-			fl = f.launch(req, key)
-		}
-		waiter := *req
-		waiter.client.Path.Expect()
-		waiter.endpoint.waiting.Add(1)
-		fl.waiters = append(fl.waiters, &waiter)
-		if len(fl.waiters) > 1 {
-			req.counts.coalesced.Add(1)
-		}
-		f.waiters++
-		f.byClient[req.client.Addr.Addr()]++
-		req.endpoint.resolver.crowd.add(req.client.Addr.Addr(), 1)
-		f.mu.Unlock()
+	launch, waiting := f.board(req, key, stale.Answer != nil)
+	if launch != nil {
+		launch.ask(f, req.client.Burst)
+	}
+	switch {
+	case waiting:
 		return nil
-	}
-	f.mu.Unlock()
-
-	if !stalled {
-		req.counts.overloaded[full].Add(1)
-	}
-	if stale.Answer != nil {
+	case stale.Answer != nil:
 		return req.answer(out, stale, fromCache)
 	}
 	// Unlike REFUSED, SERVFAIL lets glibc and Go go on to the next search name.
 	return req.refuse(out, dns.RcodeServerFailure)
 }
 
-// refresh fetches req's answer again, with nobody waiting for it.
-func (req *request) refresh() {
-	f, key := req.route.block.forwardFor(req.Name()), wire.Key(req.Key())
-	if f == nil {
-		return
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.flights[key] == nil && 2*len(f.flights) < f.limit && !req.endpoint.resolver.crowd.dense(f.limit) { // the rest is for those who wait
-		req.counts.prefetches.Add(1)
-		f.launch(req, key)
-	}
-}
-
-// bound names the limit that a query has run into.
-type bound uint8
-
-const (
-	zoneFull bound = iota
-	clientFull
-	hasRoom
-)
-
-// full keeps the last quarter of the room for clients that hold little of it.
-func (f *forward) full(client netip.Addr, newFlight bool, all *crowd) bound {
-	maxWaiters := f.limit * waitersPerFlight
-	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && all.blames(client, f.limit)
-	switch {
-	case newFlight && len(f.flights) >= f.limit, f.waiters >= maxWaiters:
-		return zoneFull
-	case scarce && f.byClient[client] >= max(f.limit/16, minClientShare):
-		return clientFull
-	}
-	return hasRoom
-}
-
-// launch starts the flight for req's question. It needs f.mu.
-func (f *forward) launch(req *request, key wire.Key) *flight {
-	fl := new(flight)
-	f.flights[key] = fl
-	r, b := req.endpoint.resolver, req.route.block
-	store := b.cacheFor(req.Name())
-	manner := race.Manner{TCP: req.client.TCP && !f.preferUDP, Client: req.client.Addr.Addr()}
-	// fallback is a good answer from the cache, for want of one from upstream.
-	fallback := func() (cache.Hit, bool) {
-		if store == nil {
-			return cache.Hit{}, false
-		}
-		hit := store.Lookup([]byte(key), r.now())
-		return hit, hit.Answer != nil && hit.Answer.Kind != wire.Failure
-	}
-
-	r.crowd.flights.Add(1)
-	r.background.Go(func() {
-		defer r.crowd.flights.Add(-1)
-		result := f.pool.Ask(key, manner, func() {
-			if hit, ok := fallback(); ok {
-				reply(f.take(key, false), hit, fromCache)
-			}
-		})
-		hit, from := cache.Hit{Answer: result.Answer, TTL: wire.OwnTTLs}, fromUpstream
-		if store != nil {
-			hit.TTL = store.Store(key, result.Answer, result.Backup, r.now())
-		}
-		if result.Err != nil {
-			if old, ok := fallback(); ok {
-				hit, from = old, fromCache
-			}
-			if b.config.Errors && r.errorLogs.Allow() {
-				r.log.Error("lookup failed", slog.String("name", key.Name()), slog.String("type", dns.Type(key.Type()).String()),
-					slog.String("upstreams", f.poolKey.String()), slog.String("error", result.Err.Error()))
-			}
-		}
-		reply(f.take(key, true), hit, from)
-	})
-	return fl
-}
-
-// take removes the waiters from a flight, which has either landed or stalled.
-func (f *forward) take(key wire.Key, landed bool) []*request {
+// board puts a copy of req on the flight for key, unless there is no room or it is
+// better off with its stale answer. If that flight is new, the caller must launch it.
+func (f *forward) board(req *request, key wire.Key, hasStale bool) (launch *flight, waiting bool) {
+	crowd, client := &req.endpoint.resolver.crowd, req.client.Addr.Addr()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	fl := f.flights[key]
+	if fl != nil && fl.stalled && hasStale {
+		return nil, false
+	}
+	if full := f.full(client, fl == nil, crowd); full != hasRoom {
+		req.counts.overloaded[full].Add(1)
+		return nil, false
+	}
+	if fl == nil {
+		fl = f.newFlight(req, key)
+		launch = fl
+	} else if len(fl.waiters) > 0 {
+		req.counts.coalesced.Add(1)
+	}
+	waiter, _ := spareRequests.Get().(*request)
+	if waiter == nil {
+		waiter = new(request)
+	}
+	*waiter = *req
+	waiter.client = req.client.Keep()
+	waiter.endpoint.waiting.Add(1)
+	fl.waiters = append(fl.waiters, waiter)
+	f.waiters++
+	f.byClient[client]++
+	crowd.add(client, 1)
+	return launch, true
+}
+
+// refresh fetches req's answer again, with nobody waiting for it.
+func (req *request) refresh() {
+	if f := req.route.block.forwardFor(req.Name()); f != nil {
+		if fl := f.spareFlight(req); fl != nil {
+			req.counts.prefetches.Add(1)
+			fl.ask(f, req.client.Burst)
+		}
+	}
+}
+
+// spareFlight returns a new flight for req, unless there is one or room is short.
+func (f *forward) spareFlight(req *request) *flight {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.flights[wire.Key(req.Key())] != nil || 2*len(f.flights) >= f.limit || req.endpoint.resolver.crowd.dense(f.limit) {
+		return nil // the rest is for those who wait
+	}
+	return f.newFlight(req, wire.Key(req.Key()))
+}
+
+// newFlight needs f.mu.
+func (f *forward) newFlight(req *request, key wire.Key) *flight {
+	b := req.route.block
+	fl := &flight{key: key, block: b, store: b.cacheFor(req.Name()), home: f, client: req.client.Addr.Addr(), tcp: req.client.TCP}
+	fl.waiters = fl.first[:0]
+	f.flights[key] = fl
+	b.resolver.crowd.flights.Add(1)
+	b.resolver.background.Add(1)
+	return fl
+}
+
+func (fl *flight) ask(f *forward, b *burst.Burst) {
+	manner := f.manner(fl.tcp)
+	manner.Client = fl.client
+	if c := fl.block.config.Cache; c != nil && c.VerifyStale {
+		manner.Patience = c.VerifyTimeout
+	}
+	fl.asking = f
+	f.pool.Start(fl.key, manner, fl, b)
+}
+
+// Stalled gives the waiters a stale answer, if there is one.
+func (fl *flight) Stalled() {
+	if hit, ok := fl.fallback(); ok {
+		reply(fl.take(false), hit, fromCache, nil)
+	}
+}
+
+// Landed caches the result and answers the waiters, or asks the next forward.
+func (fl *flight) Landed(result race.Result, b *burst.Burst) {
+	fl.backup = fl.backup || result.Backup
+	if next := fl.asking.passTo(fl.key, result); next != nil {
+		fl.ask(next, b)
+		return
+	}
+	r := fl.block.resolver
+	defer r.background.Done()
+	hit, from := cache.Hit{Answer: result.Answer, TTL: wire.OwnTTLs}, fromUpstream
+	if fl.store != nil {
+		hit.TTL = fl.store.Store(fl.key, result.Answer, fl.backup, r.now())
+	}
+	if result.Err != nil {
+		if old, ok := fl.fallback(); ok {
+			hit, from = old, fromCache
+		}
+		fl.block.failed(fl.key, fl.asking.poolKey.String(), result.Err)
+	}
+	r.crowd.flights.Add(-1)
+	reply(fl.take(true), hit, from, b)
+}
+
+// fallback is a good answer from the cache, for want of one from upstream.
+func (fl *flight) fallback() (cache.Hit, bool) {
+	if fl.store == nil {
+		return cache.Hit{}, false
+	}
+	hit := fl.store.Lookup([]byte(fl.key), fl.block.resolver.now())
+	return hit, hit.Answer != nil && hit.Answer.Kind != wire.Failure
+}
+
+// take removes the waiters from a flight, which has either landed or stalled.
+func (fl *flight) take(landed bool) []*request {
+	f := fl.home
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	waiters := fl.waiters
 	fl.waiters, fl.stalled = nil, true
 	if landed {
-		delete(f.flights, key)
+		delete(f.flights, fl.key)
 	}
 	f.waiters -= len(waiters)
 	for _, w := range waiters {
 		client := w.client.Addr.Addr()
-		w.endpoint.resolver.crowd.add(client, -1)
+		fl.block.resolver.crowd.add(client, -1)
 		if f.byClient[client]--; f.byClient[client] == 0 {
 			delete(f.byClient, client)
 		}
@@ -195,9 +191,10 @@ func (f *forward) take(key wire.Key, landed bool) []*request {
 	return waiters
 }
 
-func reply(waiters []*request, hit cache.Hit, from origin) {
+func reply(waiters []*request, hit cache.Hit, from origin, b *burst.Burst) {
 	for _, w := range waiters {
-		w.client.Path.Reply(&w.client, func(out []byte) []byte { return w.answer(out, hit, from) })
-		w.endpoint.waiting.Done()
+		w.client.Burst = b
+		w.deliver(hit, from)
+		spareRequests.Put(w)
 	}
 }

@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -8,25 +9,33 @@ import (
 	"time"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/race"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
-// poolKey separates TCP from UDP, because a server may answer only one of them.
+// poolKey separates TCP from UDP, and one source address from another, because a
+// server may answer only one of them.
 type poolKey struct {
 	upstreams string
 	forceTCP  bool
+	source    netip.Addr
 }
 
 func (k poolKey) String() string {
+	name := k.upstreams
 	if k.forceTCP {
-		return k.upstreams + " force_tcp"
+		name += " force_tcp"
 	}
-	return k.upstreams
+	if k.source.IsValid() {
+		name += " from " + k.source.String()
+	}
+	return name
 }
 
 type pool struct {
 	*race.Pool
+	key poolKey
 	// closing runs while no forward uses the pool, for its last flights to land.
 	closing *time.Timer
 }
@@ -35,6 +44,7 @@ type pool struct {
 type supply struct {
 	upstreams []health.Upstream
 	ordered   bool
+	tls       map[netip.AddrPort]*tls.Config
 	// own holds those of them that have been reported as being our own address.
 	own []netip.AddrPort
 }
@@ -49,6 +59,14 @@ type supply struct {
 // An address on which the resolver itself listens is skipped. If all are, the
 // servers in use stay.
 func (r *Resolver) SetUpstreams(name string, upstreams []health.Upstream, ordered bool) {
+	r.SetTLSUpstreams(name, upstreams, ordered, nil)
+}
+
+// SetTLSUpstreams is [Resolver.SetUpstreams] with settings for the upstreams that
+// are marked TLS, which must not be changed afterwards. Without a server name, a
+// certificate must name the upstream's address; without settings, it must also
+// come from one of the system's authorities.
+func (r *Resolver) SetTLSUpstreams(name string, upstreams []health.Upstream, ordered bool, configs map[netip.AddrPort]*tls.Config) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.supplied[name]
@@ -57,24 +75,15 @@ func (r *Resolver) SetUpstreams(name string, upstreams []health.Upstream, ordere
 		r.supplied[name] = s
 	}
 	s.upstreams, s.ordered = slices.Clone(upstreams), ordered
+	s.tls = make(map[netip.AddrPort]*tls.Config)
+	for addr, config := range configs {
+		s.tls[unmap(addr)] = config
+	}
 	for key, p := range r.pools {
 		if key.upstreams == name {
 			r.fill(p, name)
 		}
 	}
-}
-
-// Upstreams returns what is known of the servers that were supplied under name,
-// in order of preference.
-func (r *Resolver) Upstreams(name string) []health.Status {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, forceTCP := range []bool{false, true} {
-		if p := r.pools[poolKey{name, forceTCP}]; p != nil && p.closing == nil {
-			return p.Statuses()
-		}
-	}
-	return nil
 }
 
 func (r *Resolver) fill(p *pool, name string) {
@@ -85,7 +94,7 @@ func (r *Resolver) fill(p *pool, name string) {
 	var usable []health.Upstream
 	var own []netip.AddrPort
 	for _, u := range s.upstreams {
-		u.Addr = netip.AddrPortFrom(u.Addr.Addr().Unmap(), u.Addr.Port())
+		u.Addr = unmap(u.Addr)
 		if !r.listensOn(u.Addr) {
 			usable = append(usable, u)
 			continue
@@ -102,8 +111,11 @@ func (r *Resolver) fill(p *pool, name string) {
 			}
 		}
 	}
+	p.SetTLS(s.tls)
 	p.Update(usable, s.ordered)
 }
+
+func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 
 // listensOn reports whether a packet sent to addr would reach one of our sockets.
 func (r *Resolver) listensOn(addr netip.AddrPort) bool {
@@ -135,19 +147,19 @@ func (r *Resolver) listensOn(addr netip.AddrPort) bool {
 
 // syncPools gives every forward its pool, and lets go of the rest.
 func (r *Resolver) syncPools() {
-	used := make(map[poolKey]bool)
+	used, names := make(map[poolKey]bool), make(map[string]bool)
 	for _, b := range r.blocks {
 		for _, f := range b.forwards {
 			key := f.poolKey
 			if r.pools[key] == nil {
-				r.pools[key] = &pool{Pool: race.NewPool(race.Options{
-					Name: key.String(), ForceTCP: key.forceTCP, Dial: r.dial, Logger: r.log, Metrics: r.metrics.race,
+				r.pools[key] = &pool{key: key, Pool: race.NewPool(race.Options{
+					Name: key.String(), ForceTCP: key.forceTCP, Dial: r.dialFrom(key.source), Logger: r.log, Metrics: r.metrics.race,
 				})}
 			}
 			if f.pool == nil { // an inherited forward is in use, and has this pool already
 				f.pool = r.pools[key].Pool
 			}
-			used[key] = true
+			used[key], names[key.upstreams] = true, true
 		}
 	}
 	for key, p := range r.pools {
@@ -159,9 +171,18 @@ func (r *Resolver) syncPools() {
 		}
 	}
 	for name := range r.supplied {
-		if !used[poolKey{name, false}] && !used[poolKey{name, true}] {
+		if !names[name] {
 			delete(r.supplied, name)
 		}
+	}
+}
+
+func (r *Resolver) dialFrom(source netip.Addr) race.Dial {
+	if !source.IsValid() {
+		return r.dial
+	}
+	return func(addr netip.AddrPort, stray func()) race.Transport {
+		return exchange.New(addr, r.options.Mark, stray).From(source)
 	}
 }
 

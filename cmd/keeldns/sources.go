@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -19,6 +20,7 @@ type source struct {
 	corefile.Source
 	name   string
 	daemon *daemon
+	tls    map[netip.AddrPort]*tls.Config
 	// supplied is closed once there has been something to forward to, or the
 	// Service is known to be empty.
 	supplied  chan struct{}
@@ -44,12 +46,15 @@ func (d *daemon) openSource(name string, config *corefile.Config) (*source, erro
 			old.mu.Unlock()
 		}
 	}
+	s.tls = make(map[netip.AddrPort]*tls.Config)
 	for _, target := range s.Targets {
-		if target.File == "" {
-			continue
-		}
 		var err error
-		if s.files[target.File], err = resolvconf.Read(d.hostRoot, target.File); err != nil {
+		if target.File != "" {
+			s.files[target.File], err = resolvconf.Read(d.hostRoot, target.File)
+		} else if target.TLS && s.tls[target.Addr] == nil {
+			s.tls[target.Addr], err = s.TLSConfig(target)
+		}
+		if err != nil {
 			return s, fmt.Errorf("%s: forward: %w", config.Places[name], err)
 		}
 	}
@@ -112,7 +117,7 @@ func (s *source) update(change func()) {
 	defer s.mu.Unlock()
 	change()
 	upstreams, ordered := s.list()
-	s.daemon.resolver.SetUpstreams(s.name, upstreams, ordered)
+	s.daemon.resolver.SetTLSUpstreams(s.name, upstreams, ordered, s.tls)
 	s.announce()
 }
 
@@ -129,7 +134,7 @@ func (s *source) list() (upstreams []health.Upstream, ordered bool) {
 			ordered = ordered || !file.Rotate
 		}
 		for _, addr := range servers {
-			upstreams = append(upstreams, health.Upstream{Addr: addr, Tier: tier})
+			upstreams = append(upstreams, health.Upstream{Addr: addr, Tier: tier, TLS: target.TLS})
 		}
 	}
 	if s.Policy != corefile.PolicyDefault {

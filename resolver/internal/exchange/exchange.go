@@ -1,4 +1,4 @@
-// Package exchange carries requests to one upstream, over UDP or TCP, and brings
+// Package exchange carries requests to one upstream, over UDP, TCP or TLS, and brings
 // back the replies that match them. It has no timeouts and no opinions: a request
 // stays open until it is answered, fails or is cancelled.
 package exchange
@@ -6,19 +6,23 @@ package exchange
 import (
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"encoding/binary"
 	"net"
 	"net/netip"
 	"sync"
 
 	"github.com/keeldns/keeldns/internal/sockmark"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
 // Request is one message to send.
 type Request struct {
-	// Msg comes from wire.Key.Request. It is not changed: a copy gets the ID.
+	// Msg comes from wire.Key.Request. Send takes it over, and sets its ID.
 	Msg []byte
 	TCP bool
+	// TLS, which comes from [TLSConfig], implies TCP.
+	TLS *tls.Config
 	// Fresh asks for a new socket or connection. Behind a ClusterIP each flow is
 	// pinned to one backend, so only a new flow can reach another.
 	Fresh bool
@@ -27,14 +31,15 @@ type Request struct {
 	Probe bool
 	// Client is who asked. TCP connections are shared fairly among clients.
 	Client netip.Addr
-	// Done is called at most once, possibly before Send returns and possibly
-	// just after cancellation. It must not block, and it owns the reply.
-	Done func(reply []byte, err error)
+	// Done is called at most once, possibly before Send returns and possibly just
+	// after cancellation. It must not block, nor keep the reply or the burst.
+	Done func(reply []byte, err error, b *burst.Burst)
 }
 
 // Client talks to one upstream.
 type Client struct {
 	addr              netip.AddrPort
+	source            netip.AddrPort
 	dialer, tcpDialer net.Dialer
 	// stray is called for each packet that answers no open request.
 	stray func()
@@ -61,13 +66,20 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 	return c
 }
 
-// Send starts an exchange. The caller must call cancel once it has lost interest or
-// has finished with the reply: until then a large reply keeps others waiting.
-func (c *Client) Send(req Request) (cancel func()) {
-	if req.TCP {
+// From makes a new client send from source, and returns it.
+func (c *Client) From(source netip.Addr) *Client {
+	c.source = netip.AddrPortFrom(source.Unmap(), 0)
+	return c
+}
+
+// Send starts an exchange; a datagram leaves when b ends. The caller must call
+// cancel once it has lost interest or has finished with the reply: until then a
+// large reply keeps others waiting.
+func (c *Client) Send(req Request, b *burst.Burst) (cancel func()) {
+	if req.TCP || req.TLS != nil {
 		return c.sendTCP(req)
 	}
-	return c.sendUDP(req)
+	return c.sendUDP(req, b)
 }
 
 // Close ends every exchange and waits for the client's goroutines. Send must not
@@ -79,9 +91,17 @@ func (c *Client) Close() {
 	c.tcp.close()
 }
 
-// randomID is unpredictable to an off-path attacker (RFC 5452).
-func randomID() uint16 {
-	var b [2]byte
-	rand.Read(b[:])
-	return binary.BigEndian.Uint16(b[:])
+// randomIDs are unpredictable to an off-path attacker (RFC 5452). They are drawn
+// many at a time, since a draw may be a system call.
+type randomIDs struct {
+	drawn [128]byte
+	left  int
+}
+
+func (r *randomIDs) next() uint16 {
+	if r.left == 0 {
+		r.left, _ = rand.Read(r.drawn[:]) // it never fails
+	}
+	r.left -= 2
+	return binary.BigEndian.Uint16(r.drawn[r.left:])
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -38,8 +39,8 @@ func request(name string) []byte {
 func send(t *testing.T, c *Client, name string, req Request) (wait func() outcome, cancel func()) {
 	done := make(chan outcome, 1)
 	req.Msg = request(name)
-	req.Done = func(reply []byte, err error) { done <- outcome{reply, err} }
-	cancel = c.Send(req)
+	req.Done = func(reply []byte, err error, _ *burst.Burst) { done <- outcome{slices.Clone(reply), err} }
+	cancel = c.Send(req, nil)
 	return func() outcome {
 		defer cancel()
 		select {

@@ -102,7 +102,7 @@ func (c *Client) advance(l *lane) {
 	ctx, req.stop = context.WithCancel(c.ctx)
 	c.workers.Go(func() {
 		if reply, err := c.exchangeTCP(ctx, req); ctx.Err() == nil {
-			req.Done(reply, err)
+			req.Done(reply, err, nil)
 		}
 		if req.large {
 			<-ctx.Done()

@@ -10,6 +10,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
 func (l *lane) counts() (running, clients int) {
@@ -70,12 +71,12 @@ func TestLargeRepliesAreReadAFewAtATime(t *testing.T) {
 	read := make(chan int, asked)
 	var cancels []func()
 	for i := range asked {
-		cancels = append(cancels, c.Send(Request{Msg: request(fmt.Sprintf("large%d.test.", i)), TCP: true, Done: func(reply []byte, err error) {
+		cancels = append(cancels, c.Send(Request{Msg: request(fmt.Sprintf("large%d.test.", i)), TCP: true, Done: func(reply []byte, err error, _ *burst.Burst) {
 			if err != nil || len(reply) < 60000 {
 				t.Errorf("got %d bytes and %v", len(reply), err)
 			}
 			read <- i
-		}}))
+		}}, nil))
 	}
 	eventually(t, "all were asked", func() bool { return server.Queries.Load() == asked })
 	for left := asked; left > 0; left-- {

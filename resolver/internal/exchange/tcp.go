@@ -2,11 +2,11 @@ package exchange
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
 	"net"
-	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
@@ -38,6 +38,8 @@ type tcpPool struct {
 
 type tcpConn struct {
 	net.Conn
+	tls    *tls.Config // nil for plain text
+	ids    randomIDs
 	opened time.Time
 	expiry *time.Timer
 }
@@ -61,17 +63,31 @@ func withSmallWindow(d net.Dialer) net.Dialer {
 func (c *Client) exchangeTCP(ctx context.Context, req *tcpRequest) ([]byte, error) {
 	if !req.Fresh && !req.Probe {
 		// The server may have closed an idle connection, which is no failure.
-		if conn := c.tcp.take(); conn != nil {
+		if conn := c.tcp.take(); conn != nil && conn.tls != req.TLS {
+			conn.Close()
+		} else if conn != nil {
 			if reply, err := c.roundTrip(ctx, conn, req); err == nil || ctx.Err() != nil {
 				return reply, err
 			}
 		}
 	}
-	conn, err := c.tcpDialer.DialTCP(ctx, "tcp", netip.AddrPort{}, c.addr)
+	conn, err := c.connect(ctx, req.TLS)
 	if err != nil {
 		return nil, err
 	}
-	return c.roundTrip(ctx, &tcpConn{Conn: conn, opened: time.Now()}, req)
+	reply, err := c.roundTrip(ctx, &tcpConn{Conn: conn, tls: req.TLS, opened: time.Now()}, req)
+	return reply, c.markAlert(err)
+}
+
+func (c *Client) connect(ctx context.Context, config *tls.Config) (net.Conn, error) {
+	conn, err := c.tcpDialer.DialTCP(ctx, "tcp", c.source, c.addr)
+	switch {
+	case err != nil:
+		return nil, err
+	case config != nil:
+		return c.secure(ctx, conn, config)
+	}
+	return conn, nil
 }
 
 // roundTrip sends one request, and then returns conn to the pool or closes it.
@@ -85,7 +101,7 @@ func (c *Client) roundTrip(ctx context.Context, conn *tcpConn, req *tcpRequest) 
 		}
 	}()
 
-	id, request := randomID(), req.Msg
+	id, request := conn.ids.next(), req.Msg
 	framed := append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(request)), uint16(len(request))), request...)
 	binary.BigEndian.PutUint16(framed[2:], id)
 	if _, err := conn.Write(framed); err != nil {

@@ -1,16 +1,17 @@
 package exchange
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
-	"net/netip"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -31,80 +32,134 @@ var errTooManyRequests = errors.New("too many requests are open")
 type udpSockets struct {
 	mu    sync.Mutex
 	slots [udpSlots]*udpSocket // those that take new requests
-	open  map[*udpSocket]struct{}
+	// slot is the one that was used last.
+	slot int
+	open map[*udpSocket]struct{}
+	ids  randomIDs
 }
 
 // A udpSocket is connected, so the kernel drops packets from any other source and
 // reports ICMP errors. It closes when it is out of its slot and has nothing pending.
 type udpSocket struct {
-	conn    *net.UDPConn
-	slot    int
+	client *Client
+	conn   *net.UDPConn
+	raw    syscall.RawConn
+	slot   int
+
+	// These are guarded by the mutex of udpSockets.
 	uses    int
 	expiry  *time.Timer
-	pending map[uint16]*Request
+	pending map[uint16]*udpRequest
+	unsent  [][]byte
+	// err is why it was ended with requests pending.
+	err error
 }
 
-func (c *Client) sendUDP(req Request) (cancel func()) {
+type udpRequest struct {
+	msg  []byte
+	done func([]byte, error, *burst.Burst)
+}
+
+func (c *Client) sendUDP(r Request, b *burst.Burst) (cancel func()) {
 	u := &c.udp
 	u.mu.Lock()
-	s, err := c.socketFor(req.Fresh || req.Probe)
+	s, err := c.socketFor(r.Fresh || r.Probe)
 	if err != nil {
 		u.mu.Unlock()
-		req.Done(nil, err)
+		r.Done(nil, err, nil)
 		return func() {}
 	}
-	id := randomID()
+	id := u.ids.next()
 	for s.pending[id] != nil {
-		id = randomID()
+		id = u.ids.next()
 	}
-	s.pending[id] = &req
+	binary.BigEndian.PutUint16(r.Msg, id)
+	req := &udpRequest{r.Msg, r.Done}
+	s.pending[id], s.unsent = req, append(s.unsent, r.Msg)
 	s.uses++
 	u.mu.Unlock()
 
-	var buf [320]byte
-	msg := append(buf[:0], req.Msg...)
-	binary.BigEndian.PutUint16(msg, id)
-	if _, err := s.conn.Write(msg); err != nil {
-		u.fail(s, err)
-	}
+	b.Defer(s)
 	return func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		if s.pending[id] == &req {
+		if s.pending[id] == req {
 			delete(s.pending, id)
 			u.retire(s) // it lost a race, so its flow may lead nowhere
 		}
 	}
 }
 
+// socketFor picks a slot at random, but keeps the requests of one burst together.
 func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 	u := &c.udp
-	slot := rand.IntN(udpSlots)
-	old := u.slots[slot]
+	if last := u.slots[u.slot]; last == nil || len(last.unsent) == 0 {
+		u.slot = rand.IntN(udpSlots)
+	}
+	old := u.slots[u.slot]
 	if old != nil && (!fresh && old.uses < udpSocketUses || len(u.open) >= maxUDPSockets) {
 		if len(old.pending) >= maxUDPPending {
 			return nil, errTooManyRequests
 		}
 		return old, nil
 	}
-	conn, err := c.dialer.DialUDP(c.ctx, "udp", netip.AddrPort{}, c.addr)
+	conn, err := c.dialer.DialUDP(c.ctx, "udp", c.source, c.addr)
 	if err != nil {
+		return nil, err
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		conn.Close()
 		return nil, err
 	}
 	if old != nil {
 		u.retire(old)
 	}
-	s := &udpSocket{conn: conn, slot: slot, pending: make(map[uint16]*Request)}
+	s := &udpSocket{client: c, conn: conn, raw: raw, slot: u.slot, pending: make(map[uint16]*udpRequest)}
 	s.expiry = time.AfterFunc(udpSocketAge, func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		if u.retire(s); u.slots[slot] == s {
+		if u.retire(s); u.slots[s.slot] == s {
 			s.expiry.Reset(udpSocketAge)
 		}
 	})
-	u.slots[slot], u.open[s] = s, struct{}{}
-	c.workers.Go(func() { c.readUDP(s) })
+	u.slots[s.slot], u.open[s] = s, struct{}{}
+	c.workers.Go(s.read)
 	return s, nil
+}
+
+// sendVectors holds *vector.
+var sendVectors sync.Pool
+
+// Flush implements [burst.Queue].
+func (s *udpSocket) Flush() {
+	u := &s.client.udp
+	u.mu.Lock()
+	packets := s.unsent
+	s.unsent = packets[len(packets):]
+	u.mu.Unlock()
+	if len(packets) == 0 {
+		return
+	}
+	v, _ := sendVectors.Get().(*vector)
+	if v == nil {
+		v = new(vector)
+	}
+	defer sendVectors.Put(v)
+	_ = s.raw.Control(func(fd uintptr) { // fails only once closed, when nothing is pending
+		for len(packets) > 0 {
+			n, err := v.send(fd, packets)
+			if errors.Is(err, syscall.EAGAIN) {
+				return // lost, like any datagram
+			} else if err != nil {
+				u.mu.Lock()
+				defer u.mu.Unlock()
+				u.end(s, err)
+				return
+			}
+			packets = packets[n:]
+		}
+	})
 }
 
 // retire stops new requests from using s, and closes it if it has none open.
@@ -115,73 +170,77 @@ func (u *udpSockets) retire(s *udpSocket) {
 		}
 		u.slots[s.slot] = nil
 	}
-	if _, open := u.open[s]; open && len(s.pending) == 0 {
-		delete(u.open, s)
-		s.expiry.Stop()
-		s.conn.Close()
+	if len(s.pending) == 0 {
+		u.end(s, nil)
 	}
 }
 
-// fail ends every request on s: an ICMP error does not say which one it is for.
-func (u *udpSockets) fail(s *udpSocket, err error) {
-	u.mu.Lock()
-	failed := s.pending
-	s.pending = nil
-	u.retire(s)
-	u.mu.Unlock()
-	for _, req := range failed {
-		req.Done(nil, err)
+// end has the reader close s, and fail with err whatever is pending: an ICMP error
+// does not say which request it is for. Nobody else closes a socket, because that
+// waits for the reader, which may be the caller or be waiting for it.
+func (u *udpSockets) end(s *udpSocket, err error) {
+	if _, open := u.open[s]; !open {
+		return
 	}
+	if u.slots[s.slot] == s {
+		u.slots[s.slot] = nil
+	}
+	delete(u.open, s)
+	s.err = err
+	s.expiry.Stop()
+	_ = s.conn.SetReadDeadline(time.Unix(1, 0)) // fails only once closed
 }
 
 func (u *udpSockets) close() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for s := range u.open {
-		s.expiry.Stop()
-		s.conn.Close()
+		u.end(s, net.ErrClosed)
 	}
 }
 
-func (c *Client) readUDP(s *udpSocket) {
-	raw, err := s.conn.SyscallConn()
-	var packet []byte
+// read delivers replies until the socket is ended.
+func (s *udpSocket) read() {
+	var b burst.Burst
 	var readErr error
-	read := func(fd uintptr) (done bool) {
-		packet, readErr = readPacket(int(fd))
-		return !errors.Is(readErr, syscall.EAGAIN)
-	}
-	for err == nil {
-		if err = raw.Read(read); err == nil {
-			if err = readErr; err == nil {
-				c.deliver(s, packet)
-			}
+	// Returning false makes Read wait for the next packet.
+	round := func(fd uintptr) (again bool) {
+		again, readErr = s.receive(fd, &b)
+		b.End()
+		if errors.Is(readErr, syscall.EAGAIN) {
+			readErr = nil
 		}
+		return again || readErr != nil
 	}
-	c.udp.fail(s, err)
+	var err error
+	for err == nil {
+		err = cmp.Or(s.raw.Read(round), readErr)
+	}
+
+	u := &s.client.udp
+	u.mu.Lock()
+	u.end(s, err)
+	failed := s.pending
+	s.pending = nil
+	u.mu.Unlock()
+	s.conn.Close()
+	for _, req := range failed {
+		req.done(nil, fmt.Errorf("asking %v over UDP: %w", s.client.addr, s.err), nil)
+	}
 }
 
-// packetBuffers can hold any datagram, since a server may ignore the size that we
-// advertise. One is borrowed only for the system call, never while waiting.
-var packetBuffers = make(chan *[1 << 16]byte, 8)
-
-func readPacket(fd int) ([]byte, error) {
-	var buf *[1 << 16]byte
-	select {
-	case buf = <-packetBuffers:
-	default:
-		buf = new([1 << 16]byte)
+func (s *udpSocket) receive(fd uintptr, b *burst.Burst) (more bool, err error) {
+	in := <-inboxes()
+	defer func() { inboxes() <- in }()
+	n, more, err := in.vector.receive(fd, in)
+	for i := range n {
+		s.deliver(in.packet(i), b)
 	}
-	n, err := syscall.Read(fd, buf[:])
-	packet := slices.Clone(buf[:max(n, 0)])
-	select {
-	case packetBuffers <- buf:
-	default:
-	}
-	return packet, err
+	return more, err
 }
 
-func (c *Client) deliver(s *udpSocket, packet []byte) {
+func (s *udpSocket) deliver(packet []byte, b *burst.Burst) {
+	c := s.client
 	if len(packet) < wire.HeaderLen {
 		c.stray()
 		return
@@ -189,7 +248,7 @@ func (c *Client) deliver(s *udpSocket, packet []byte) {
 	u, id := &c.udp, binary.BigEndian.Uint16(packet)
 	u.mu.Lock()
 	req := s.pending[id]
-	if req == nil || !wire.Matches(req.Msg, packet) {
+	if req == nil || !wire.Matches(req.msg, packet) {
 		u.mu.Unlock()
 		c.stray()
 		return
@@ -199,5 +258,5 @@ func (c *Client) deliver(s *udpSocket, packet []byte) {
 		u.retire(s)
 	}
 	u.mu.Unlock()
-	req.Done(packet, nil)
+	req.done(packet, nil, b)
 }

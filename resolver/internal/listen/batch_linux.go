@@ -51,6 +51,7 @@ func newBatch(s *udpSocket, h Handler, worker int) *batch {
 		socket: s, handler: h, client: Client{Worker: worker, Path: s},
 		queries: new([batchSize][maxQuery]byte), replies: make([]byte, batchSize*replyRoom),
 	}
+	b.client.Burst = &b.burst
 	for i := range b.in {
 		b.envelopes[i].attach(&b.in[i].hdr, b.queries[i][:])
 		b.envelopes[i].await(&b.in[i].hdr, s)

@@ -3,6 +3,7 @@ package race
 import (
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -70,14 +71,16 @@ type peerCounters struct {
 	to                                         string
 	firsts, hedges, failovers, retries, probes prometheus.Counter
 	strays, malformed, probeMisses             prometheus.Counter
+	// durations are by response code, and made on first use.
+	durations [16]atomic.Pointer[prometheus.Observer]
 }
 
-func (m *Metrics) forPeer(pool string, addr netip.AddrPort) peerCounters {
+func (m *Metrics) forPeer(pool string, addr netip.AddrPort) *peerCounters {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.pools[addr]++
 	to := addr.String()
-	return peerCounters{
+	return &peerCounters{
 		to:          to,
 		firsts:      m.requests.WithLabelValues(pool, to, "first"),
 		hedges:      m.requests.WithLabelValues(pool, to, "hedge"),
@@ -119,18 +122,27 @@ func (m *Metrics) setStatus(pool string, s health.Status) {
 }
 
 func (m *Metrics) observe(peer *peer, rcode int, took time.Duration) {
-	m.duration.WithLabelValues(proxyName, peer.to, wire.RcodeName(rcode)).Observe(took.Seconds())
+	series := peer.durations[rcode].Load()
+	if series == nil {
+		series = new(m.duration.WithLabelValues(proxyName, peer.to, wire.RcodeName(rcode)))
+		peer.durations[rcode].Store(series)
+	}
+	(*series).Observe(took.Seconds())
 }
 
+// count needs p.mu.
 func (p *Pool) count(action health.Action, peer *peer) {
 	switch action {
 	case health.Hedge:
 		p.counters.hedges.Inc()
 		peer.hedges.Inc()
+		peer.counts.Hedges++
 	case health.Failover:
 		p.counters.failovers.Inc()
 		peer.failovers.Inc()
+		peer.counts.Failovers++
 	default:
 		peer.firsts.Inc()
+		peer.counts.Firsts++
 	}
 }

@@ -1,25 +1,29 @@
 // Package race asks a set of upstreams, doing over the network what package
 // health decides.
 //
-// A Pool has one goroutine that sends its probes. Each question runs in its
-// caller's goroutine. One mutex guards the health state, and is never held
-// across a send.
+// A Pool has one goroutine that sends its probes. A question has none: it is
+// moved on by whichever goroutine has its next event, which is the caller's, a
+// socket reader's or the pool's timer's. One mutex guards the health state, and is
+// never held across a send or a call to an [Asker].
 package race
 
 import (
 	"context"
+	"crypto/tls"
 	"log/slog"
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
 // Transport reaches one upstream. It is an [exchange.Client] outside tests.
 type Transport interface {
-	Send(exchange.Request) (cancel func())
+	Send(exchange.Request, *burst.Burst) (cancel func())
 	Close()
 }
 
@@ -48,23 +52,32 @@ type Pool struct {
 	probeNow chan struct{}
 
 	mu      sync.Mutex
+	closed  bool
+	agenda  agenda
 	set     *health.Set
 	peers   map[netip.AddrPort]*peer
 	ordered bool
 	// held is the bytes of the large answers that races have and are not done with.
 	held int
-	// changed is closed, and replaced, whenever a state or tier changes.
-	changed chan struct{}
+	// tls is what SetTLS was last told.
+	tls     map[netip.AddrPort]*tls.Config
+	changes []health.Change
 	loop    loopState
 }
 
 // A peer outlives its place in the set until the last user lets go of it.
 type peer struct {
 	Transport
-	peerCounters
+	*peerCounters
 	addr   netip.AddrPort
 	listed bool
 	users  int
+	// tls is nil for plain text. It was made from tlsBase.
+	tls, tlsBase *tls.Config
+	since        time.Time
+	counts       health.Counts
+	// fault is the latest error, unless there has been a reply since.
+	fault error
 	// stopLoopCheck is nil until a check has started.
 	stopLoopCheck context.CancelFunc
 }
@@ -76,13 +89,22 @@ func NewPool(o Options) *Pool {
 		counters: o.Metrics.forPool(o.Name),
 		probeNow: make(chan struct{}, 1),
 		peers:    make(map[netip.AddrPort]*peer),
-		changed:  make(chan struct{}),
 		loop:     loopState{tests: make(map[wire.Key]*loopTest)},
 	}
 	p.ctx, p.stop = context.WithCancel(context.Background())
-	p.set = health.NewSet(p.report)
+	p.set = health.NewSet(p.changed)
+	p.agenda.timer = time.AfterFunc(time.Hour, p.runDue)
+	p.agenda.timer.Stop()
 	p.workers.Go(p.probeLoop)
 	return p
+}
+
+// SetTLS gives the configuration for the upstreams that the next Update marks as
+// TLS. One that has none is verified by its address and the system's authorities.
+func (p *Pool) SetTLS(configs map[netip.AddrPort]*tls.Config) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tls = configs
 }
 
 // Update replaces the upstreams. Questions in flight follow the change.
@@ -101,6 +123,13 @@ func (p *Pool) Update(upstreams []health.Upstream, ordered bool) {
 	}
 	p.ordered = ordered
 	p.set.Update(upstreams, ordered)
+	for _, s := range p.set.Statuses() {
+		if peer, base := p.peers[s.Addr], p.tls[s.Addr]; !s.TLS {
+			peer.tls = nil
+		} else if peer.tls == nil || peer.tlsBase != base {
+			peer.tls, peer.tlsBase = exchange.TLSConfig(base, s.Addr), base
+		}
+	}
 	for _, peer := range p.peers {
 		p.syncLoopCheck(peer)
 		p.closeIfUnused(peer)
@@ -115,13 +144,16 @@ func (p *Pool) Statuses() []health.Status {
 	return p.set.Statuses()
 }
 
-// Close fails the questions in flight, and closes every socket. Only Ask may be
-// called during or after it.
+// Close fails the questions in flight, and closes every socket. Only Start and
+// Ask may be called during or after it.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	p.stop()
+	p.closed = true
+	p.agenda.hurry()
 	p.mu.Unlock()
 	p.workers.Wait()
+	p.agenda.timer.Stop()
 	for _, peer := range p.peers {
 		peer.Close()
 		p.Metrics.forgetPeer(p.Name, peer.addr)
@@ -147,30 +179,4 @@ func (p *Pool) closeIfUnused(peer *peer) {
 		p.Metrics.forgetPeer(p.Name, peer.addr)
 		p.workers.Go(peer.Close)
 	}
-}
-
-// report is called by the set, under p.mu.
-func (p *Pool) report(was, now health.Status) {
-	close(p.changed)
-	p.changed = make(chan struct{})
-	p.wakeProber()
-
-	if was.Tier == health.Ready && now.Tier == health.Draining {
-		p.counters.drains.Inc()
-	}
-	p.Metrics.setStatus(p.Name, now)
-	level := slog.LevelInfo
-	if now.State == health.Down || now.State == health.Looping {
-		level = slog.LevelWarn
-	}
-	reason := now.Why()
-	if was.State == health.Removed {
-		reason = "added; " + reason
-	} else if now.Tier == health.Ready && was.Reason != "" {
-		reason = "withdrawn: " + was.Reason + "; " + reason
-	}
-	p.Logger.LogAttrs(p.ctx, level, "upstream changed",
-		slog.String("upstreams", p.Name), slog.String("to", now.Addr.String()),
-		slog.String("state", now.State.String()), slog.String("tier", now.Tier.String()),
-		slog.String("reason", reason))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
@@ -65,13 +66,20 @@ func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
 	defer stop()
 	done := make(chan error, 1)
 	peer.probes.Inc()
+	p.mu.Lock()
+	peer.counts.Probes++
+	config := peer.tls
+	p.mu.Unlock()
 	cancel := peer.Send(exchange.Request{
-		Msg: key.Request(true), TCP: p.ForceTCP, Probe: true,
-		Done: func(_ []byte, err error) { done <- err },
-	})
+		Msg: key.Request(true), TCP: p.ForceTCP || config != nil, TLS: config, Probe: true,
+		Done: func(_ []byte, err error, _ *burst.Burst) { done <- err },
+	}, nil)
 	defer cancel()
 	select {
 	case err := <-done:
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.noteFault(peer, err)
 		return err == nil
 	case <-ctx.Done():
 		return false

@@ -1,16 +1,12 @@
 package race
 
 import (
-	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/miekg/dns"
-
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
@@ -18,23 +14,18 @@ import (
 // Patience is the age at which a race counts as stalled, whatever its prospects.
 const Patience = time.Second
 
-// Of backups' answers longer than smallAnswer, a pool holds at most maxHeld bytes.
-const (
-	smallAnswer = 2048
-	maxHeld     = 2 << 20
-)
-
-var (
-	errNoUpstream = errors.New("no upstream is usable")
-	errNoReply    = errors.New("no upstream replied in time")
-)
-
 // Manner is how a question is asked.
 type Manner struct {
 	// TCP starts over TCP.
 	TCP bool
 	// Client is as in [exchange.Request].
 	Client netip.Addr
+	// Failover lists good replies that count only if no upstream has another.
+	Failover Codes
+	// Patience, unless 0, replaces [Patience].
+	Patience time.Duration
+	// Trace, unless nil, is told each event, in order. It must not block.
+	Trace func(health.Event)
 }
 
 // Result is the end of a race.
@@ -42,22 +33,37 @@ type Result struct {
 	// Answer is never nil. After a failure it is the most useful thing to tell
 	// the client: a truncated reply, an upstream's response code, or SERVFAIL.
 	Answer *wire.Answer
-	// Backup marks an answer from other than the first ordered upstream.
+	// Codes describes the reply behind Answer, and is 0 if there was none.
+	Codes Codes
+	// Backup marks an answer that an upstream with more say might have disputed.
 	Backup bool
 	// Err says why there is no good answer.
 	Err error
 }
 
+// Asker hears how a race goes. Its methods are called one at a time, with no lock
+// held, and never by the goroutine that is in [Pool.Start]. They must not block.
+type Asker interface {
+	// Stalled is called at most once, when all upstreams are silent or failing or
+	// patience has run out. The race goes on.
+	Stalled()
+	// Landed is called once, and last.
+	Landed(Result, *burst.Burst)
+}
+
 type attempt struct {
+	exchange.Request
 	peer *peer
 	sent time.Time
-	tcp  bool
 	// switched is set once it has changed protocol, which it may do once.
 	switched bool
 	edns     bool
-	fresh    bool
-	cancel   func()
-	answer   *wire.Answer
+	// passed is set if its reply was one of [Manner.Failover].
+	passed bool
+	// held is set once the trace has said that its answer is waiting.
+	held   bool
+	cancel func()
+	result Result
 }
 
 type arrival struct {
@@ -67,74 +73,96 @@ type arrival struct {
 	err     error
 }
 
+// A race has no goroutine. Between events it rests on the pool's agenda. Whoever
+// takes it off, with a reply or because its time has come, runs it until it rests
+// again or lands, and has the use of its fields meanwhile.
 type race struct {
 	*Pool
 	key      wire.Key
-	plan     *health.Race
 	manner   Manner
+	asker    Asker
+	plan     *health.Race
 	attempts []attempt
-	failure  Result
+	first    [1]attempt // most races need no more
+	// stallAt is zero once the asker has been told.
+	stallAt time.Time
+	failure Result
+	// reserve is the latest reply that was one of [Manner.Failover].
+	reserve Result
 	// holding is its part of [Pool.held].
 	holding int
 
-	// Each attempt has at most one arrival waiting, which bounds the inbox.
-	inboxMu sync.Mutex
-	inbox   []arrival
-	arrived chan struct{}
+	// These are guarded by the pool's mutex.
+	appointment
+	landed bool
+	// inbox has what arrived while it was being run: one for each attempt at most.
+	inbox []arrival
 }
 
-// Ask races the upstreams for key. It calls stalled, at most once, when all of them
-// are silent or failing or when [Patience] has run out, and goes on trying.
-func (p *Pool) Ask(key wire.Key, manner Manner, stalled func()) Result {
-	r := &race{Pool: p, key: key, manner: manner, arrived: make(chan struct{}, 1)}
-	start := time.Now()
-	if !r.begin(start) {
-		return r.giveUp()
+// move is what a race does next.
+type move struct {
+	kind moveKind
+	step health.Step
+}
+
+type moveKind uint8
+
+const (
+	rest moveKind = iota
+	send
+	collect
+	stall
+	land
+)
+
+// Start races the upstreams for key. The first attempt may wait for b to end.
+func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
+	r := &race{Pool: p, key: key, manner: manner, asker: asker}
+	r.attempts = r.first[:0]
+	now := time.Now()
+	if !r.begin(now) {
+		go asker.Landed(r.giveUp(), nil)
+		return
 	}
-	defer r.finish()
-	patience := start.Add(Patience)
-	timer := time.NewTimer(Patience)
-	defer timer.Stop()
+	m := r.next(now)
+	if m.kind == send {
+		r.launch(m.step, now, b)
+		m = r.next(now)
+	}
+	if m.kind != rest {
+		go r.run(m, nil)
+	}
+}
 
-	for {
-		r.collect()
-		now := time.Now()
-		step, changed := r.next(now)
-		switch step.Action {
-		case health.Accept:
-			return r.accept(r.attempts[step.Attempt].answer, step.Backup)
-		case health.GiveUp:
-			return r.giveUp()
-		case health.First, health.Hedge, health.Failover:
-			r.count(step.Action, r.attempts[step.Attempt].peer)
-			r.send(step.Attempt)
-			continue
-		case health.Wait:
-		}
+// Ask is Start for a caller that can wait. stalled may be nil.
+func (p *Pool) Ask(key wire.Key, manner Manner, stalled func()) Result {
+	w := waiter{stalled, make(chan Result, 1)}
+	p.Start(key, manner, w, nil)
+	return <-w.result
+}
 
-		if stalled != nil && (step.Stalled || !now.Before(patience)) {
-			stalled()
-			stalled = nil
-		}
-		if stalled != nil && patience.Before(step.Until) {
-			step.Until = patience
-		}
-		timer.Reset(step.Until.Sub(now))
-		select {
-		case <-r.arrived:
-		case <-timer.C:
-		case <-changed:
-		case <-p.ctx.Done():
-			return r.giveUp()
-		}
+type waiter struct {
+	stalled func()
+	result  chan Result
+}
+
+func (w waiter) Landed(result Result, _ *burst.Burst) { w.result <- result }
+
+func (w waiter) Stalled() {
+	if w.stalled != nil {
+		w.stalled()
 	}
 }
 
 // begin reports false if the pool is closed, and otherwise holds it open.
 func (r *race) begin(now time.Time) bool {
+	r.stallAt = now.Add(Patience)
+	if r.manner.Patience > 0 {
+		r.stallAt = now.Add(r.manner.Patience)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ctx.Err() != nil {
+	if r.closed {
 		return false
 	}
 	r.workers.Add(1)
@@ -142,169 +170,129 @@ func (r *race) begin(now time.Time) bool {
 	return true
 }
 
-// next takes a step, and if that is to send, prepares the attempt.
-func (r *race) next(now time.Time) (step health.Step, changed <-chan struct{}) {
+// run makes m and the moves after it.
+func (r *race) run(m move, b *burst.Burst) {
+	for ; ; m = r.next(time.Now()) {
+		switch m.kind {
+		case rest:
+			return
+		case send:
+			r.launch(m.step, time.Now(), b)
+		case collect:
+			for _, in := range r.takeInbox() {
+				r.read(in, b)
+			}
+		case stall:
+			r.stallAt = time.Time{}
+			r.traceStall(m.step)
+			r.asker.Stalled()
+		case land:
+			r.land(m.step, b)
+			return
+		}
+	}
+}
+
+// next decides on a move. After rest, the race is no longer the caller's.
+func (r *race) next(now time.Time) move {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	step = r.plan.Next(now)
+	switch {
+	case r.closed:
+		return move{land, health.Step{Action: health.GiveUp}}
+	case len(r.inbox) > 0:
+		return move{kind: collect}
+	}
+	step := r.plan.Next(now)
 	if step.Probe {
 		r.wakeProber()
 	}
-	if step.Action == health.First || step.Action == health.Hedge || step.Action == health.Failover {
-		peer := r.use(step.To)
-		// A server that is late over TCP may take only UDP.
-		again := slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == peer })
-		r.attempts = append(r.attempts, attempt{peer: peer, tcp: r.ForceTCP || r.manner.TCP && !again, edns: true, fresh: again})
+	switch step.Action {
+	case health.Accept, health.GiveUp:
+		return move{land, step}
+	case health.First, health.Hedge, health.Failover:
+		r.prepare(step)
+		return move{send, step}
+	case health.Wait:
 	}
-	return step, r.changed
+	if !r.stallAt.IsZero() {
+		if step.Stalled || !now.Before(r.stallAt) {
+			return move{stall, step}
+		}
+		if r.stallAt.Before(step.Until) {
+			step.Until = r.stallAt
+		}
+	}
+	r.traceHold()
+	r.agenda.add(r, step.Until)
+	return move{kind: rest}
 }
 
-func (r *race) send(i int) {
-	a := &r.attempts[i]
-	a.sent = time.Now()
-	a.cancel = a.peer.Send(exchange.Request{
-		Msg: r.key.Request(a.edns), TCP: a.tcp, Fresh: a.fresh, Client: r.manner.Client,
-		Done: func(reply []byte, err error) {
-			r.inboxMu.Lock()
-			r.inbox = append(r.inbox, arrival{attempt: i, at: time.Now(), reply: reply, err: err})
-			r.inboxMu.Unlock()
-			select {
-			case r.arrived <- struct{}{}:
-			default:
-			}
+// prepare adds the attempt that step asks for. It needs the pool's mutex.
+func (r *race) prepare(step health.Step) {
+	peer := r.use(step.To)
+	r.count(step.Action, peer)
+	// A server that is late over TCP may take only UDP.
+	again := slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == peer })
+	r.attempts = append(r.attempts, attempt{peer: peer, edns: true, Request: exchange.Request{
+		TCP: r.ForceTCP || peer.tls != nil || r.manner.TCP && !again, TLS: peer.tls, Fresh: again, Client: r.manner.Client,
+		Done: func(reply []byte, err error, b *burst.Burst) {
+			r.arrive(arrival{attempt: step.Attempt, at: time.Now(), reply: reply, err: err}, b)
 		},
-	})
+	}})
 }
 
-// collect passes everything that has arrived to the plan.
-func (r *race) collect() {
-	r.inboxMu.Lock()
+func (r *race) launch(step health.Step, now time.Time, b *burst.Burst) {
+	r.traceSend(step)
+	r.attempts[step.Attempt].send(r.key, now, b)
+}
+
+func (a *attempt) send(key wire.Key, now time.Time, b *burst.Burst) {
+	a.sent, a.Msg = now, key.Request(a.edns)
+	a.cancel = a.peer.Send(a.Request, b)
+}
+
+// arrive runs the race, or leaves the arrival for whoever is running it.
+func (r *race) arrive(in arrival, b *burst.Burst) {
+	r.mu.Lock()
+	ours := r.agenda.remove(r)
+	if !ours && !r.landed {
+		in.reply = slices.Clone(in.reply)
+		r.inbox = append(r.inbox, in)
+	}
+	r.mu.Unlock()
+	if ours {
+		r.read(in, b)
+		r.run(r.next(in.at), b)
+	}
+}
+
+func (r *race) takeInbox() []arrival {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	arrivals := r.inbox
 	r.inbox = nil
-	r.inboxMu.Unlock()
-	for _, in := range arrivals {
-		a := &r.attempts[in.attempt]
-		if in.err != nil && a.tcp && !a.switched && !r.ForceTCP {
-			// The server may take only UDP, and the plan has learnt nothing yet.
-			a.tcp, a.switched = false, true
-			a.cancel()
-		} else {
-			outcome := r.judge(a, in)
-			a.cancel() // only now, which bounds the large replies that are being parsed
-			r.mu.Lock()
-			r.plan.Record(in.attempt, outcome, in.at)
-			r.mu.Unlock()
-			if outcome != health.Continuing {
-				continue
-			}
-		}
-		a.peer.retries.Inc()
-		r.send(in.attempt)
-	}
+	return arrivals
 }
 
-// judge reads a reply. For Continuing, it has changed how a is to be sent.
-func (r *race) judge(a *attempt, in arrival) health.Outcome {
-	if in.err != nil {
-		r.noteFailure(nil, in.err)
-		return health.Unreachable
-	}
-	r.Metrics.observe(a.peer, wire.Rcode(in.reply), in.at.Sub(a.sent))
-	if wire.Rcode(in.reply) == dns.RcodeFormatError && a.edns {
-		a.edns = false
-		return health.Continuing
-	}
-
-	answer, err := wire.NewAnswer(r.key, in.reply)
-	truncated := wire.Truncated(in.reply)
-	switch {
-	case truncated:
-		r.noteFailure(answer, fmt.Errorf("%v sent a truncated reply", a.peer.addr))
-	case err != nil:
-		// Over UDP this may be a long reply that was cut without TC being set.
-		a.peer.malformed.Inc()
-		r.noteFailure(nil, fmt.Errorf("%v sent a malformed reply: %w", a.peer.addr, err))
-	case answer.Kind == wire.Failure:
-		r.noteFailure(answer, fmt.Errorf("%v answered %s", a.peer.addr, failureName(wire.Rcode(in.reply))))
-		return health.Failed
-	case !r.hold(a.peer, answer):
-		r.noteFailure(nil, fmt.Errorf("%v is a backup, and too many large answers are waiting for an earlier server", a.peer.addr))
-		return health.Failed
-	default:
-		a.answer = answer
-		return health.Answered
-	}
-	if a.tcp || a.switched {
-		return health.Failed
-	}
-	a.tcp, a.switched = true, true
-	return health.Continuing
-}
-
-// hold accounts for an answer that may have to wait for a better one. It reports
-// false if the answer is large, would have to wait, and has no room.
-func (r *race) hold(from *peer, answer *wire.Answer) bool {
-	size := answer.Size()
-	if size <= smallAnswer {
-		return true
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ordered && r.held+size > maxHeld {
-		all := r.set.Statuses()
-		if first := slices.IndexFunc(all, func(s health.Status) bool { return s.State < health.Down }); first >= 0 && all[first].Addr != from.addr {
-			return false
-		}
-	}
-	r.held, r.holding = r.held+size, r.holding+size
-	return true
-}
-
-func failureName(rcode int) string {
-	if rcode == dns.RcodeSuccess {
-		return "without recursing, or with an extended error code"
-	}
-	return wire.RcodeName(rcode)
-}
-
-// noteFailure keeps the latest cause, and the best reply to pass on: part of an
-// answer beats a response code.
-func (r *race) noteFailure(answer *wire.Answer, err error) {
-	r.failure.Err = err
-	if held := r.failure.Answer; answer != nil && (held == nil || held.Kind != wire.Partial) {
-		r.failure.Answer = answer
-	}
-}
-
-func (r *race) accept(answer *wire.Answer, backup bool) Result {
-	// Even part of an answer shows that a backup's denial is wrong.
-	if part := r.failure.Answer; backup && answer.Kind != wire.Success && part != nil && part.Kind == wire.Partial && part.Rcode() == dns.RcodeSuccess {
-		return r.failure
-	}
-	return Result{Answer: answer, Backup: backup}
-}
-
-func (r *race) giveUp() Result {
-	if r.failure.Answer == nil {
-		r.failure.Answer = wire.NewFailure(r.key, dns.RcodeServerFailure)
-	}
-	if len(r.attempts) == 0 {
-		r.failure.Err = errNoUpstream
-	} else if r.failure.Err == nil {
-		r.failure.Err = errNoReply
-	}
-	return r.failure
-}
-
-func (r *race) finish() {
+func (r *race) land(step health.Step, b *burst.Burst) {
 	defer r.workers.Done()
-	for _, a := range r.attempts {
-		a.cancel()
+	for i := range r.attempts {
+		r.attempts[i].cancel()
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.held -= r.holding
-	for _, a := range r.attempts {
-		r.release(a.peer)
+	var result Result
+	if step.Action == health.Accept {
+		result = r.accept(&r.attempts[step.Attempt], step.Backup)
+	} else {
+		result = r.giveUp()
 	}
+	r.landed = true
+	r.held -= r.holding
+	for i := range r.attempts {
+		r.release(r.attempts[i].peer)
+	}
+	r.mu.Unlock()
+	r.traceEnd(step, result)
+	r.asker.Landed(result, b)
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/race"
 )
@@ -38,8 +39,8 @@ type Server struct {
 // Received is a query that reached a server.
 type Received struct {
 	dnstest.Query
-	At           time.Time
-	Probe, Fresh bool
+	At                time.Time
+	Probe, Fresh, TLS bool
 }
 
 // New returns a server for each script. A nil script is a closed port.
@@ -97,22 +98,23 @@ func (s *Server) Asked() int {
 }
 
 // Send implements [race.Transport].
-func (s *Server) Send(req exchange.Request) (cancel func()) {
+func (s *Server) Send(req exchange.Request, _ *burst.Burst) (cancel func()) {
 	q := dnstest.Query{Msg: new(dns.Msg), TCP: req.TCP}
 	if err := q.Unpack(req.Msg); err != nil {
 		panic(fmt.Sprintf("simnet: malformed request: %v", err))
 	}
 	s.mu.Lock()
 	script := s.script
-	s.received = append(s.received, Received{Query: q, At: time.Now(), Probe: req.Probe, Fresh: req.Fresh})
+	s.received = append(s.received, Received{Query: q, At: time.Now(), Probe: req.Probe, Fresh: req.Fresh, TLS: req.TLS != nil})
 	s.mu.Unlock()
 
 	var cancelled atomic.Bool
 	time.AfterFunc(RTT, func() {
 		if script == nil || req.TCP && s.RefuseTCP.Load() {
-			req.Done(nil, syscall.ECONNREFUSED)
+			req.Done(nil, syscall.ECONNREFUSED, nil)
 		} else if reply := script(q); reply != nil && !cancelled.Load() {
-			req.Done(reply.Pack())
+			packet, err := reply.Pack()
+			req.Done(packet, err, nil)
 		}
 	})
 	return func() { cancelled.Store(true) }

@@ -1,0 +1,120 @@
+package resolver
+
+import (
+	"cmp"
+	"math"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/race"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+const (
+	// waitersPerFlight times the limit on flights bounds the clients waiting.
+	waitersPerFlight = 4
+	// minClientShare is how many queries any client may have waiting.
+	minClientShare = 16
+)
+
+// forward is a [Forward] and its questions in flight.
+type forward struct {
+	from           wire.Zone
+	except         []wire.Zone
+	poolKey        poolKey
+	pool           *race.Pool
+	preferUDP      bool
+	limit          int
+	failover, next race.Codes
+	// later is the forwards that follow it in its block.
+	later []*forward
+
+	mu       sync.Mutex
+	flights  map[wire.Key]*flight
+	waiters  int
+	byClient map[netip.Addr]int
+}
+
+func newForward(config Forward, z *zoneParser) *forward {
+	f := &forward{
+		from:      z.one(config.From),
+		except:    z.all(config.Except),
+		poolKey:   poolKey{upstreams: config.Upstreams, forceTCP: config.ForceTCP, source: config.SourceAddr},
+		preferUDP: config.PreferUDP,
+		limit:     min(cmp.Or(max(config.MaxConcurrent, 0), defaultMaxConcurrent), math.MaxInt32),
+		failover:  race.CodesOf(config.Failover...),
+		next:      race.CodesOf(config.Next...),
+		flights:   make(map[wire.Key]*flight),
+		byClient:  make(map[netip.Addr]int),
+	}
+	if config.NextOnNoData {
+		f.next |= race.NoData
+	}
+	return f
+}
+
+// linkForwards tells each of a block's forwards which come after it.
+func linkForwards(all []*forward) {
+	for i, f := range all {
+		f.later = all[i+1:]
+	}
+}
+
+func (f *forward) manner(tcp bool) race.Manner {
+	return race.Manner{TCP: tcp && !f.preferUDP, Failover: f.failover}
+}
+
+// passTo returns the forward that result sends the question on to, if any.
+func (f *forward) passTo(key wire.Key, result race.Result) *forward {
+	if result.Codes&f.next == 0 {
+		return nil
+	}
+	name := wire.KeyName(key)
+	i := slices.IndexFunc(f.later, func(next *forward) bool { return wire.Within(name, next.from) && !wire.WithinAny(name, next.except) })
+	if i < 0 {
+		return nil
+	}
+	return f.later[i]
+}
+
+// trace asks as a flight would, but apart from the cache and the flights, and
+// waits to tell what happened.
+func (f *forward) trace(key wire.Key, tcp bool) (race.Result, []health.Event) {
+	var events []health.Event
+	for backup := false; ; {
+		manner := f.manner(tcp)
+		manner.Trace = func(e health.Event) { events = append(events, e) }
+		result := f.pool.Ask(key, manner, nil)
+		backup = backup || result.Backup
+		if f = f.passTo(key, result); f == nil {
+			result.Backup = backup
+			return result, events
+		}
+		events = append(events, health.Event{At: time.Now(), Kind: health.EventNext, Set: f.poolKey.String(), Why: "the forward passes such a reply on"})
+	}
+}
+
+// bound names the limit that a query has run into.
+type bound uint8
+
+const (
+	zoneFull bound = iota
+	clientFull
+	hasRoom
+)
+
+// full keeps the last quarter of the room for clients that hold little of it.
+func (f *forward) full(client netip.Addr, newFlight bool, all *crowd) bound {
+	maxWaiters := f.limit * waitersPerFlight
+	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && all.blames(client, f.limit)
+	switch {
+	case newFlight && len(f.flights) >= f.limit, f.waiters >= maxWaiters:
+		return zoneFull
+	case scarce && f.byClient[client] >= max(f.limit/16, minClientShare):
+		return clientFull
+	}
+	return hasRoom
+}

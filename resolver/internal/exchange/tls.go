@@ -1,0 +1,51 @@
+package exchange
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+)
+
+// tlsSessions is a session cache's capacity. It is keyed by server name, of which
+// an upstream has one.
+const tlsSessions = 1
+
+// ErrTLS marks a failed handshake, or a server's refusal of ours.
+var ErrTLS = errors.New("TLS handshake failed")
+
+// TLSConfig returns a copy of base, which may be nil, that is ready for a
+// [Request] to addr. With no server name, the certificate must name the address.
+func TLSConfig(base *tls.Config, addr netip.AddrPort) *tls.Config {
+	config := base.Clone()
+	if config == nil {
+		config = new(tls.Config)
+	}
+	if config.ServerName == "" {
+		config.ServerName = addr.Addr().WithZone("").String()
+	}
+	config.MinVersion = max(config.MinVersion, tls.VersionTLS12)
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(tlsSessions)
+	return config
+}
+
+// secure shakes hands over conn, and closes it if that fails.
+func (c *Client) secure(ctx context.Context, conn net.Conn, config *tls.Config) (net.Conn, error) {
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("%w with %v: %w", ErrTLS, c.addr, err)
+	}
+	return secured, nil
+}
+
+// markAlert marks the error of a new connection if it is the server's alert. In
+// TLS 1.3 a client learns only on reading that its certificate was refused.
+func (c *Client) markAlert(err error) error {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return fmt.Errorf("%w with %v: %w", ErrTLS, c.addr, err)
+	}
+	return err
+}
