@@ -85,7 +85,7 @@ func (c *cluster) startAgent(b *testing.B, service string) *agent {
 	return a
 }
 
-func (a *agent) stop() { _ = a.process.Kill() } // peakRSS notices one that had exited
+func (a *agent) stop() { _ = a.process.Kill() } // memory notices one that had exited
 
 // ask sends names that are all new, so each reaches a backend and the cache fills.
 func (a *agent) ask(rate int, duration time.Duration) {
@@ -101,13 +101,14 @@ func (a *agent) ask(rate int, duration time.Duration) {
 	a.failed.Add(int64(result.Failed()))
 }
 
-// peakRSS is the kernel's high-water mark in bytes, the binary's own pages included.
-func (a *agent) peakRSS(b *testing.B) int {
+// memory is a line of the kernel's account of the process, in bytes. VmRSS, and its
+// high-water mark VmHWM, include the binary's own pages; RssAnon does not.
+func (a *agent) memory(b *testing.B, field string) int {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", a.process.Pid))
 	if err != nil {
 		b.Fatal(err)
 	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, rest, _ := strings.Cut(string(status), field+":")
 	var kib int
 	if _, err := fmt.Sscan(rest, &kib); err != nil {
 		b.Fatalf("the agent has exited: %v", err)

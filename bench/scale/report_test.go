@@ -22,6 +22,10 @@ func (s *scenario) check(b *testing.B) {
 	if s.rss >= maxRSS {
 		b.Errorf("%v: the peak RSS is %s, want under %s", s, size(s.rss), size(maxRSS))
 	}
+	if s.idle.rss > maxIdleRSS || s.idle.cpu >= maxIdleCPU {
+		b.Errorf("%v: idle, it takes %s and %.2f%% of a core, want at most %s and under %.1f%%",
+			s, size(s.idle.rss), 100*s.idle.cpu, size(maxIdleRSS), 100*maxIdleCPU)
+	}
 	if s.leave > maxLeave {
 		b.Errorf("%v: a cordoned backend was asked %v later, want at most %v", s, s.leave, maxLeave)
 	}
@@ -50,6 +54,8 @@ func report(w io.Writer, all []*scenario) {
 	perMinute := func(n int) int { return int(time.Duration(n) * time.Minute / *window) }
 	table(w, "One agent", all, []row{
 		{"Node watches, at most", func(s *scenario) string { return count(s.nodeWatches) }},
+		{"Idle RSS (not counting the binary's pages)", func(s *scenario) string { return s.idle.memory() }},
+		{"Idle CPU, of one core", func(s *scenario) string { return fmt.Sprintf("%.2f%%", 100*s.idle.cpu) }},
 		{"Peak RSS", func(s *scenario) string { return size(s.rss) }},
 		{fmt.Sprint("Cordon to last query, worst of ", cordons), func(s *scenario) string { return fmt.Sprint(s.leave.Milliseconds(), " ms") }},
 		{"The same, from the API server's event", func(s *scenario) string { return fmt.Sprint(s.react.Milliseconds(), " ms") }},

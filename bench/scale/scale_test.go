@@ -25,6 +25,8 @@ var (
 const (
 	maxNodeWatches = 8
 	maxRSS         = 40 << 20
+	maxIdleRSS     = 25 << 20
+	maxIdleCPU     = 0.005
 	maxLeave       = 100 * time.Millisecond
 	// No instant may hold more than maxBunched of the agents' reconnects.
 	instant    = 250 * time.Millisecond
@@ -66,6 +68,7 @@ type scenario struct {
 	resume, restart       reconnect
 	nodeWatches, allNodes int
 	rss                   int
+	idle                  idle
 }
 
 // BenchmarkScale runs once, whatever -benchtime says, and prints the tables of
@@ -99,6 +102,9 @@ func (c *cluster) measure(b *testing.B, nodes int, scenarios []*scenario) {
 		settle(b, s.agent.tap)
 		s.start = s.agent.tap.take()
 	}
+
+	progress("idle")
+	measureIdle(b, scenarios)
 
 	progress("churn")
 	clients, churn := newLoops(b), c.startChurn(b, scenarios)
@@ -141,7 +147,7 @@ func (c *cluster) measure(b *testing.B, nodes int, scenarios []*scenario) {
 		if s.agent.tap.take().lastSliceList.IsZero() {
 			b.Error("the restart caused no relist, so the peak RSS covers none")
 		}
-		s.rss = s.agent.peakRSS(b)
+		s.rss = s.agent.memory(b, "VmHWM")
 		s.nodeWatches, s.allNodes = s.agent.tap.peaks()
 		s.agent.stop()
 	}
