@@ -30,7 +30,7 @@ func check(args []string, stdout, stderr io.Writer) error {
 	if d.interceptHost {
 		fmt.Fprintf(&out, "# intercepting %v, from %s\n", d.node.nameservers.Servers, d.node.nameservers.Path)
 	}
-	var failed error
+	failed := o.refused()
 	notes := config.Notes
 	for _, name := range slices.Sorted(maps.Keys(config.Sources)) {
 		src, err := d.openSource(name, config)

@@ -26,6 +26,11 @@ const clusterName = "kubernetes.default.svc.cluster.local."
 // clusterDNSServices are the names under which distributions run cluster DNS.
 var clusterDNSServices = []string{"kube-dns", "coredns", "dns-default", "rke2-coredns-rke2-coredns"}
 
+// isClusterDNS also knows the second Service that manifests of NodeLocal DNSCache add.
+func isClusterDNS(service string) bool {
+	return slices.Contains(clusterDNSServices, service) || strings.HasSuffix(service, "dns-upstream")
+}
+
 // fallbackSource names the upstreams that can stand in for the whole daemon: the
 // cluster's Service, or the only ones that there are. It is "" if none can.
 func fallbackSource(config *corefile.Config) string {
@@ -33,7 +38,7 @@ func fallbackSource(config *corefile.Config) string {
 	longest, single := 0, len(config.Sources) == 1
 	for _, block := range config.Resolver.Blocks {
 		for _, f := range block.Forwards {
-			if s := config.Sources[f.Upstreams].Service; usual == "" && s != nil && slices.Contains(clusterDNSServices, s.Name) {
+			if s := config.Sources[f.Upstreams].Service; usual == "" && s != nil && isClusterDNS(s.Name) {
 				usual = f.Upstreams
 			}
 			for _, route := range block.Routes {
@@ -65,14 +70,15 @@ func within(name, zone string) bool { return zone == "." || dns.IsSubDomain(zone
 
 // fallbackBackends picks from upstreams, which are in order of preference: of a
 // Service the best tier that answers, and otherwise the first server of each family
-// that does. A ClusterIP is no use, since a packet is translated only once.
+// that does. A ClusterIP is no use, since a packet is translated only once,
+// and nor is a server that expects TLS.
 func fallbackBackends(upstreams []health.Status, service bool, clusterIPs []netip.Addr) []netip.AddrPort {
 	var backends []netip.AddrPort
 	var tier health.Tier
 	for _, u := range upstreams {
 		ip := u.Addr.Addr()
 		switch {
-		case u.State >= health.Down, u.Tier == health.Fallback, ip.IsLoopback(), slices.Contains(clusterIPs, ip):
+		case u.TLS, u.State >= health.Down, u.Tier == health.Fallback, ip.IsLoopback(), slices.Contains(clusterIPs, ip):
 		case len(backends) > 0 && u.Tier != tier:
 		case !service && slices.ContainsFunc(backends, func(b netip.AddrPort) bool { return b.Addr().Is4() == ip.Is4() }):
 		default:

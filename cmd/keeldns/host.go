@@ -16,6 +16,7 @@ import (
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/hostdns"
+	"github.com/keeldns/keeldns/internal/leftover"
 	"github.com/keeldns/keeldns/nodeagent"
 	"github.com/keeldns/keeldns/resolver"
 )
@@ -41,7 +42,8 @@ type node struct {
 
 	ctx      context.Context
 	attached bool
-	withheld atomic.Bool // see withholdUntilKnown
+	withheld atomic.Bool                    // see withholdUntilKnown
+	left     atomic.Pointer[leftover.Found] // see clearLeftovers
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 }
@@ -51,6 +53,9 @@ type node struct {
 func newNode(d *daemon) (n *node, err error) {
 	if len(d.localIPs) == 0 && !d.interceptHost {
 		return nil, nil
+	}
+	if err := nodeagent.CheckLocalIPs(d.localIPs); err != nil {
+		return nil, err
 	}
 	n = &node{daemon: d, clusterIPs: knownClusterIPs()}
 	if d.interceptHost {
@@ -64,6 +69,7 @@ func newNode(d *daemon) (n *node, err error) {
 	}
 	n.Host, err = nodeagent.NewHost(nodeagent.HostConfig{
 		LocalIPs: d.localIPs, Intercept: n.listeners, Tracked: d.tracked, Bypass: d.bypass,
+		SkipRules: d.nodeCache != nil && !d.nodeCache.Rules, SkipAddresses: d.nodeCache != nil && !d.nodeCache.Addresses,
 		UpstreamMark: d.upstreamMark, ProbeMark: d.probeMark, Logger: d.log, Metrics: d.metrics,
 	})
 	return n, err
@@ -137,6 +143,7 @@ func (n *node) intercept(found hostdns.Nameservers, err error) {
 // attach attracts the node's queries. The sockets must be open.
 func (n *node) attach() error {
 	n.withholdUntilKnown()
+	n.clearLeftovers()
 	if err := n.Attach(); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/nodecache"
 	"github.com/keeldns/keeldns/nodeagent"
 )
 
@@ -39,6 +40,9 @@ type options struct {
 	handoverNames           []string
 	skipHandoverCheck       bool
 	runDir                  string
+
+	// nodeCache is nil unless these are the flags of NodeLocal DNSCache.
+	nodeCache *nodecache.Setup
 }
 
 func (o *options) flagSet() *flag.FlagSet {
@@ -117,7 +121,14 @@ func (o *options) setHandoverCheck(list string) error {
 // parse reads the flags, and refuses those that would have no effect.
 func (o *options) parse(args []string) error {
 	flags := o.flagSet()
+	theirs := nodecache.NewFlags(flags)
 	err := parseFlags(flags, args)
+	if err != nil {
+		return err
+	} else if theirs.Version {
+		return errVersion
+	}
+	o.standIn(theirs)
 	flags.Visit(func(f *flag.Flag) {
 		var needs string
 		switch f.Name {
@@ -176,13 +187,17 @@ func parseFlags(flags *flag.FlagSet, args []string) error {
 }
 
 // loadConfig reads the Corefile, and checks it against the flags.
-func (o *options) loadConfig() (*corefile.Config, error) {
-	config := corefile.Default()
-	if o.conf != "" {
-		var err error
-		if config, err = corefile.Load(o.conf); err != nil {
-			return nil, err
-		}
+func (o *options) loadConfig() (config *corefile.Config, err error) {
+	switch {
+	case o.nodeCache != nil:
+		config, err = o.nodeCache.Load()
+	case o.conf != "":
+		config, err = corefile.Load(o.conf)
+	default:
+		config = corefile.Default()
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, ip := range o.localIPs {
 		if !serves(config, ip) {

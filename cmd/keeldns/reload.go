@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/nodecache"
 	"github.com/keeldns/keeldns/nodeagent"
 )
 
@@ -104,10 +107,11 @@ func newReloads(reg prometheus.Registerer) reloads {
 // reloadUntil rereads the Corefile when told to, and as often as it says, until
 // ctx ends.
 func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
+	d.report(d.refused())
 	for {
 		var poll <-chan time.Time
-		if c := d.config.Load(); c.Reload > 0 {
-			poll = time.After(c.Reload - c.ReloadJitter/2 + rand.N(c.ReloadJitter+1))
+		if wait := d.untilPoll(); wait > 0 {
+			poll = time.After(wait)
 		}
 		select {
 		case <-ctx.Done():
@@ -120,11 +124,26 @@ func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
 	}
 }
 
-// reload applies the Corefile if it has changed. A bad one is reported once, and
+// untilPoll is 0 if the files are not followed.
+func (d *daemon) untilPoll() time.Duration {
+	c := d.config.Load()
+	wait := c.Reload - c.ReloadJitter/2 + rand.N(c.ReloadJitter+1)
+	if d.nodeCache != nil && d.nodeCache.Polled() && (wait == 0 || wait > nodecache.Poll) {
+		return nodecache.Poll
+	}
+	return wait
+}
+
+// reload applies the config if a file that it is made of has changed. A bad one
 // leaves the last good one in force.
 func (d *daemon) reload(ctx context.Context) {
-	r := &d.reloads
-	switch err := d.tryReload(ctx); {
+	err := d.tryReload(ctx)
+	d.report(cmp.Or(err, d.refused()))
+}
+
+// report says once why the files are not in force.
+func (d *daemon) report(err error) {
+	switch r := &d.reloads; {
 	case err == nil:
 		r.lastFault = ""
 		r.fault.Store(nil)
@@ -140,8 +159,13 @@ func (d *daemon) reload(ctx context.Context) {
 
 func (d *daemon) tryReload(ctx context.Context) error {
 	config, err := d.loadConfig()
-	if err != nil || config.String() == d.config.Load().String() {
+	if err != nil {
 		return err
+	}
+	// The text can change with no file, by an interface's addresses, and a file with no
+	// change of the text, as a certificate does.
+	if old := d.config.Load(); config.String() == old.String() && slices.Equal(config.Files, old.Files) && slices.Equal(config.Notes, old.Notes) {
+		return nil
 	}
 	if d.phase.Load().serving {
 		d.claim(d.config.Load(), config)
