@@ -9,9 +9,12 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/errorlog"
+	"github.com/keeldns/keeldns/resolver/internal/rewrite"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -22,7 +25,16 @@ type block struct {
 	resolver *Resolver
 	config   Block
 	zones    []string // sorted, each once
-	log      []wire.Zone
+	debug    bool
+
+	logs      []logRule
+	summaries []*errorlog.Summary
+	rewrites  []rewrite.Rule
+	nsid      wire.Options
+	hostsFile *hostsFile // may be nil
+	// initial is the local data, from when it is compiled until it is in force.
+	initial *local
+
 	*state
 }
 
@@ -32,6 +44,8 @@ type state struct {
 	cacheZones []wire.Zone // empty for all
 	cacheLabel string
 	forwards   []*forward
+	// local is here because the cache must follow its changes.
+	local atomic.Pointer[local]
 }
 
 // route is one zone on one address.
@@ -49,7 +63,7 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 	var z zoneParser
 	tables := make(map[netip.AddrPort][]*route)
 	for _, config := range c.Blocks {
-		b := &block{resolver: r, config: config, log: z.all(config.Log)}
+		b := &block{resolver: r, config: config, debug: c.Debug}
 		for _, rt := range config.Routes {
 			if !rt.Addr.IsValid() || rt.Addr.Port() == 0 {
 				return nil, nil, fmt.Errorf("zone %s needs an address and a port, not %v", rt.Zone, rt.Addr)
@@ -66,6 +80,7 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 		if b.state = r.inherit(b, blocks); b.state == nil {
 			b.state = newState(b, &z)
 		}
+		b.compilePlugins(&z)
 		blocks = append(blocks, b)
 	}
 	for _, ip := range r.options.LocalIPs {
@@ -111,6 +126,9 @@ func newState(b *block, z *zoneParser) *state {
 			FailureTTL:      c.FailureTTL,
 			Stale:           min(max(c.Stale, 0), math.MaxInt32*time.Second),
 			Verify:          c.VerifyStale,
+			StaleTTL:        seconds(c.StaleTTL),
+			StaleRecheck:    c.StaleRecheck,
+			PreferPositive:  c.PreferPositive,
 			KeepTTL:         c.KeepTTL,
 			PrefetchHits:    uint32(min(max(c.Prefetch.Hits, 0), math.MaxInt32)),
 			PrefetchGap:     c.Prefetch.Gap,
@@ -120,33 +138,29 @@ func newState(b *block, z *zoneParser) *state {
 		s.cacheLabel = cmp.Or(strings.Join(c.Zones, ","), strings.Join(b.zones, ","))
 	}
 	for _, f := range b.config.Forwards {
-		s.forwards = append(s.forwards, &forward{
-			from:      z.one(f.From),
-			except:    z.all(f.Except),
-			poolKey:   poolKey{upstreams: f.Upstreams, forceTCP: f.ForceTCP},
-			preferUDP: f.PreferUDP,
-			limit:     min(cmp.Or(max(f.MaxConcurrent, 0), defaultMaxConcurrent), math.MaxInt32),
-			flights:   make(map[wire.Key]*flight),
-			byClient:  make(map[netip.Addr]int),
-		})
+		s.forwards = append(s.forwards, newForward(f, z))
 	}
+	linkForwards(s.forwards)
 	return s
 }
 
 func classPolicy(c CacheClass, z *zoneParser) cache.ClassPolicy {
-	seconds := func(d time.Duration) uint32 { return uint32(min(max(d/time.Second, 0), math.MaxInt32)) }
 	return cache.ClassPolicy{
 		Capacity: min(max(c.Capacity, 0), math.MaxInt32),
 		MinTTL:   seconds(c.MinTTL), MaxTTL: seconds(c.MaxTTL), Disabled: z.all(c.Disabled),
 	}
 }
 
-// zoneParser collects the errors from parsing many names.
+func seconds(d time.Duration) uint32 { return uint32(min(max(d/time.Second, 0), math.MaxInt32)) }
+
+// zoneParser collects the errors from parsing many names, and any others.
 type zoneParser struct{ err error }
+
+func (z *zoneParser) note(err error) { z.err = errors.Join(z.err, err) }
 
 func (z *zoneParser) one(name string) wire.Zone {
 	zone, err := wire.ParseZone(name)
-	z.err = errors.Join(z.err, err)
+	z.note(err)
 	return zone
 }
 

@@ -10,6 +10,8 @@ import (
 // qualified, in lower case and in presentation format: "cluster.local.".
 type Config struct {
 	Blocks []Block
+	// Debug lets a panic in a query end the process. Otherwise it costs that query.
+	Debug bool
 }
 
 // Block is a group of zones that share a cache and upstreams, like a server
@@ -23,8 +25,6 @@ type Block struct {
 	// Forwards are tried in order, and the first that matches takes the query.
 	// A name that none matches gets SERVFAIL, unless Whoami is set.
 	Forwards []Forward
-	// Log lists the zones in which every query is logged.
-	Log []string
 	// Logs are tried in order. The first whose zone has the name decides whether
 	// and how the query is logged.
 	Logs []LogRule

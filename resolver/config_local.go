@@ -17,7 +17,7 @@ type Hosts struct {
 	Reload time.Duration
 	// Entries are served as well as the file's.
 	Entries []HostsEntry
-	// Zones limits the names that are served; empty means every name.
+	// Zones limits the names that are served; empty means the block's zones.
 	Zones []string
 	TTL   time.Duration
 	// NoReverse turns off the PTR records.
@@ -41,12 +41,12 @@ type HostsEntry struct {
 type Template struct {
 	// Class and Type match every query if they are ANY (255).
 	Class, Type uint16
-	// Zones limits the names that are matched; empty means every name.
+	// Zones limits the names that are matched; empty means the block's zones.
 	Zones []string
 	// Match has regular expressions, of which one must match, if there are any.
 	Match []string
 	// Answer, Authority and Additional have one record each, in the format of a
-	// zone file with the actions of package text/template, such as {{ .Name }}.
+	// zone file with Go template actions such as {{ .Name }}.
 	Answer, Authority, Additional []string
 	Rcode                         int
 	// ExtendedError is nil for none.

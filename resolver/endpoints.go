@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -87,7 +88,22 @@ func (r *Resolver) bind(endpoints map[netip.AddrPort]*endpoint) (opened []*endpo
 	return opened, nil
 }
 
+// timeouts takes each value from the last block on e that gives it.
+func (r *Resolver) timeouts(e *endpoint) (t listen.Timeouts) {
+	for _, b := range r.blocks {
+		if own := b.config.Timeouts; slices.ContainsFunc(*e.routes.Load(), func(rt *route) bool { return rt.block == b }) {
+			t.Read, t.Idle, t.Write = cmp.Or(own.Read, t.Read), cmp.Or(own.Idle, t.Idle), cmp.Or(own.Write, t.Write)
+		}
+	}
+	return t
+}
+
 func (r *Resolver) serve(opened []*endpoint) {
+	for _, e := range r.endpoints {
+		if e.listener != nil {
+			e.listener.SetTimeouts(r.timeouts(e))
+		}
+	}
 	for _, e := range opened {
 		e.listener.Serve(e.handle)
 	}

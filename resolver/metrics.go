@@ -96,10 +96,7 @@ func (m *metrics) Collect(ch chan<- prometheus.Metric) {
 	s := scrape{ch: ch, totals: make(map[series]float64)}
 	s.add(tcpConnections, uint64(r.conns.Len()))
 	for _, e := range endpoints {
-		server := "dns://" + e.addr.String()
-		if e.addr.Addr().IsUnspecified() {
-			server = "dns://:" + strconv.Itoa(int(e.addr.Port()))
-		}
+		server := e.server()
 		s.queries(&e.unrouted, server, "dropped")
 		measured := make(map[*cache.Cache]bool)
 		for _, rt := range *e.routes.Load() {

@@ -52,8 +52,9 @@ type Resolver struct {
 	dial      race.Dial
 	conns     *listen.Conns
 	metrics   *metrics
+	plugins   *pluginMetrics
 	crowd     crowd
-	// background counts flights, and the timers that close unused pools.
+	// background counts flights, followers of hosts files, and the timers that close unused pools.
 	background sync.WaitGroup
 
 	mu        sync.Mutex
@@ -63,6 +64,8 @@ type Resolver struct {
 	blocks    []*block
 	pools     map[poolKey]*pool
 	supplied  map[string]*supply
+	// stopFollowing ends the followers of the blocks' hosts files.
+	stopFollowing func()
 }
 
 // New returns a resolver that serves nothing until [Resolver.Apply] is called.
@@ -76,6 +79,9 @@ func New(o Options) *Resolver {
 		dial:      func(addr netip.AddrPort, stray func()) race.Transport { return exchange.New(addr, o.Mark, stray) },
 		pools:     make(map[poolKey]*pool),
 		supplied:  make(map[string]*supply),
+		plugins:   newPluginMetrics(o.Metrics),
+
+		stopFollowing: func() {},
 	}
 	r.crowd.waiting = make(map[netip.Addr]int)
 	r.metrics = newMetrics(r, o.Metrics)
@@ -125,7 +131,9 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 			gone = append(gone, e)
 		}
 	}
+	replaced := r.blocks
 	r.blocks, r.endpoints = blocks, endpoints
+	r.startPlugins(replaced)
 	r.syncPools()
 	for addr, e := range endpoints {
 		e.setRoutes(tables[addr])
@@ -138,8 +146,9 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 // everything. That takes at most a few seconds.
 func (r *Resolver) Close() {
 	r.mu.Lock()
-	endpoints, pools := r.endpoints, r.pools
+	endpoints, blocks, pools := r.endpoints, r.blocks, r.pools
 	r.closed, r.endpoints, r.blocks, r.pools = true, nil, nil, nil
+	r.stopFollowing()
 	r.mu.Unlock()
 
 	closeEndpoints(slices.Collect(maps.Values(endpoints)))
@@ -148,4 +157,5 @@ func (r *Resolver) Close() {
 		p.Close()
 	}
 	r.background.Wait()
+	flushSummaries(blocks)
 }

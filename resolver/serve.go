@@ -1,10 +1,9 @@
 package resolver
 
 import (
-	"context"
-	"log/slog"
 	"math/rand/v2"
 	"net/netip"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,6 +47,14 @@ func (e *endpoint) setRoutes(routes []*route) {
 	e.routes.Store(&routes)
 }
 
+// server is e as the label of a metric.
+func (e *endpoint) server() string {
+	if e.addr.Addr().IsUnspecified() {
+		return "dns://:" + strconv.Itoa(int(e.addr.Port()))
+	}
+	return "dns://" + e.addr.String()
+}
+
 func (e *endpoint) route(name []byte) *route {
 	for _, rt := range *e.routes.Load() {
 		if wire.Within(name, rt.zone) {
@@ -67,11 +74,29 @@ type request struct {
 	counts   *shard
 	start    time.Duration
 	size     int
+	// options are for the reply's OPT record.
+	options wire.Options
+
+	// These are nil but on a detour, and the last two for the client's own question.
+	detour *detour
+	outer  *request
+	then   continuation
+}
+
+func (req *request) protocol() string { return protocols[index(req.client.TCP)] }
+
+// limit is the size of the largest reply that the client can take.
+func (req *request) limit() int {
+	if req.client.TCP {
+		return dns.MaxMsgSize
+	}
+	return req.UDPLimit()
 }
 
 // handle is the [listen.Handler].
-func (e *endpoint) handle(out, packet []byte, c *listen.Client) []byte {
+func (e *endpoint) handle(out, packet []byte, c *listen.Client) (reply []byte) {
 	req := request{client: *c, endpoint: e, start: e.resolver.now(), size: len(packet)}
+	defer req.rescue(out, &reply)
 	if verdict := req.Parse(packet); verdict != wire.Resolve {
 		e.resolver.metrics.rejected[verdict].Inc()
 		if verdict == wire.Drop {
@@ -87,20 +112,46 @@ func (e *endpoint) handle(out, packet []byte, c *listen.Client) []byte {
 		return req.refuse(out, dns.RcodeRefused)
 	}
 	req.counts = &req.route.stats[c.Worker]
-
-	var hit cache.Hit
-	if store := req.route.block.cacheFor(req.Name()); store != nil {
-		hit = store.Lookup(req.Key(), req.start)
-		if hit.Answer != nil && !hit.Verify {
-			req.counts.hits[hit.Class].Add(1)
-			if hit.Refresh {
-				req.refresh()
-			}
-			return req.answer(out, hit, fromCache)
-		}
-		req.counts.misses.Add(1)
+	if size := req.route.block.config.BufSize; size != 0 {
+		req.CapUDPSize(size)
 	}
-	return req.miss(out, hit)
+	return req.resolve(out)
+}
+
+// resolve takes req through its block. Like every step after it, it appends the
+// reply to out, or returns nil if the reply will be sent later.
+func (req *request) resolve(out []byte) []byte {
+	switch b := req.route.block; {
+	case b.config.DNS64 != nil && req.wantsDNS64(b.config.DNS64):
+		return req.suspend().translate(out, b.config.DNS64)
+	case b.rewrites != nil:
+		return req.rewrite(out)
+	}
+	return req.lookup(out)
+}
+
+// lookup answers from the cache if it can.
+func (req *request) lookup(out []byte) []byte {
+	b := req.route.block
+	store := b.cacheFor(req.Name())
+	if store == nil {
+		return req.uncached(out, cache.Hit{})
+	}
+	now := req.start
+	if req.detour != nil { // an earlier question may have waited
+		now = req.endpoint.resolver.now()
+	}
+	hit := store.Lookup(req.Key(), now)
+	// What local data takes is made anew, not refreshed from upstream.
+	if hit.Answer == nil || hit.Verify || hit.Refresh && b.local.Load().takes(wire.Key(req.Key())) {
+		req.counts.misses.Add(1)
+		return req.uncached(out, hit)
+	}
+	req.counts.hits[hit.Class].Add(1)
+	if hit.Refresh {
+		req.refresh()
+	}
+	return req.answer(out, hit, fromCache)
 }
 
 func (s *state) cacheFor(name []byte) *cache.Cache {
@@ -121,29 +172,37 @@ func (s *state) forwardFor(name []byte) *forward {
 
 // answer appends the reply that carries hit.Answer, and accounts for it.
 func (req *request) answer(out []byte, hit cache.Hit, from origin) []byte {
-	limit, style := req.UDPLimit(), wire.Style{TTL: hit.TTL}
-	if req.client.TCP {
-		if hit.Answer.Kind == wire.Partial {
-			return req.refuse(out, dns.RcodeServerFailure) // it has no way to get the rest
-		}
-		limit = dns.MaxMsgSize
+	if req.then != nil {
+		return req.then(out, hit, from)
 	}
+	if req.client.TCP && hit.Answer.Kind == wire.Partial {
+		return req.refuse(out, dns.RcodeServerFailure) // it has no way to get the rest
+	}
+	b, style := req.route.block, wire.Style{TTL: hit.TTL, Options: req.options}
 	if hit.Stale {
 		style.Options = wire.EDEStale
 		req.counts.stale.Add(1)
 	}
-	if req.route.block.config.LoadBalance {
+	if req.NSID {
+		style.Options += b.nsid
+	}
+	if b.config.LoadBalance {
 		style.Rotate = uint16(rand.Uint32())
 	}
-	out = hit.Answer.Render(out, &req.Query, limit, style)
-	req.account(len(out), hit.Answer.Rcode(), from)
+	start := len(out)
+	out = hit.Answer.Render(out, &req.Query, req.limit(), style)
+	req.account(out[start:], hit.Answer.Kind, from)
 	return out
 }
 
 // refuse appends a reply that has only a response code, and accounts for it.
 func (req *request) refuse(out []byte, rcode int) []byte {
+	if req.then != nil {
+		return req.then(out, cache.Hit{Answer: wire.NewFailure(wire.Key(req.Key()), rcode)}, fromServer)
+	}
+	start := len(out)
 	out = req.Reject(out, rcode)
-	req.account(len(out), rcode, fromServer)
+	req.account(out[start:], wire.Failure, fromServer)
 	return out
 }
 
@@ -151,25 +210,30 @@ func (req *request) refuse(out []byte, rcode int) []byte {
 // start another lookup, so the caller must hold no lock.
 func (req *request) deliver(hit cache.Hit, from origin) {
 	defer req.endpoint.waiting.Done()
-	req.client.Path.Reply(&req.client, func(out []byte) []byte { return req.answer(out, hit, from) })
+	req.client.Path.Reply(&req.client, func(out []byte) (reply []byte) {
+		defer req.rescue(out, &reply)
+		if kept, ok := req.keptPositive(hit); ok {
+			return req.answer(out, kept, fromCache)
+		}
+		return req.answer(out, hit, from)
+	})
 }
 
-// failed logs, if the block says so, that a lookup got no answer.
-func (b *block) failed(key wire.Key, upstreams string, err error) {
-	if b.config.Errors && b.resolver.errorLogs.Allow() {
-		b.resolver.log.Error("lookup failed", slog.String("name", key.Name()), slog.String("type", dns.Type(key.Type()).String()),
-			slog.String("upstreams", upstreams), slog.String("error", err.Error()))
+// keptPositive returns the answer that [Cache.PreferPositive] puts before latest.
+func (req *request) keptPositive(latest cache.Hit) (cache.Hit, bool) {
+	b := req.route.block
+	store := b.cacheFor(req.Name())
+	if store == nil || !b.config.Cache.PreferPositive || latest.Answer.Kind == wire.Success || latest.Answer.Kind == wire.Partial {
+		return cache.Hit{}, false
 	}
+	hit := store.Lookup(req.Key(), req.endpoint.resolver.now())
+	return hit, hit.Answer != nil && hit.Answer.Kind == wire.Success
 }
 
-func (req *request) account(size, rcode int, from origin) {
+func (req *request) account(reply []byte, kind wire.Kind, from origin) {
 	took := req.endpoint.resolver.now() - req.start
-	req.counts.record(req, size, rcode, from, took)
-	if req.route != nil && wire.WithinAny(req.Name(), req.route.block.log) {
-		req.endpoint.resolver.log.LogAttrs(context.Background(), slog.LevelInfo, "query",
-			slog.String("client", req.client.Addr.String()), slog.String("proto", protocols[index(req.client.TCP)]),
-			slog.String("name", wire.Key(req.Key()).Name()), slog.String("type", dns.Type(req.Type).String()),
-			slog.String("rcode", wire.RcodeName(rcode)), slog.Int("size", size),
-			slog.Bool("cached", from == fromCache), slog.Float64("seconds", took.Seconds()))
+	req.counts.record(req, len(reply), wire.Rcode(reply), from, took)
+	if req.route != nil && req.route.block.logs != nil {
+		req.log(reply, kind, from, took)
 	}
 }

@@ -33,9 +33,12 @@ const (
 	fromServer origin = iota
 	fromCache
 	fromUpstream
+	fromHosts
+	fromTemplate
+	fromWhoami
 )
 
-var originNames = [...]string{"", "cache", "forward"}
+var originNames = [...]string{"", "cache", "forward", "hosts", "template", "whoami"}
 
 // stats counts one route's queries. Each worker has a shard of its own, so that
 // counting moves no cache line between cores. A scrape adds them up.

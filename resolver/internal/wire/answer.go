@@ -82,6 +82,9 @@ func Truncated(packet []byte) bool { return be.Uint16(packet[2:])&flagTC != 0 }
 // Rcode is the response code in the header of a packet.
 func Rcode(packet []byte) int { return int(packet[3] & maskRcode) }
 
+// Answers is the number of records in the answer section of a packet.
+func Answers(packet []byte) int { return int(be.Uint16(packet[6:])) }
+
 // RcodeName is a response code as logs and metrics spell it.
 func RcodeName(rcode int) string {
 	if rcode == dns.RcodeBadVers {
@@ -119,7 +122,7 @@ func NewAnswer(key Key, reply []byte) (a *Answer, err error) {
 // lame reports whether a is from a server that does not recurse for us. With our
 // RA bit it would pass for NODATA.
 func (a *Answer) lame() bool {
-	return a.Kind == Uncacheable && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && be.Uint16(a.data[6:]) == 0
+	return a.Kind == Uncacheable && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && Answers(a.data) == 0
 }
 
 // seal copies a packed message into an answer, and works out its kind, its

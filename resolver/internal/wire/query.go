@@ -108,15 +108,9 @@ func (q *Query) CapUDPSize(size uint16) { q.udpSize = min(q.udpSize, max(size, d
 // Redirect makes q ask the question of key.
 func (q *Query) Redirect(key Key) { q.setQuestion([]byte(KeyName(key)), key.Type(), key.Class()) }
 
-// Msg is q as a message, without its EDNS options.
-func (q *Query) Msg() *dns.Msg {
-	m := new(dns.Msg)
-	_ = m.Unpack(q.Reject(nil, dns.RcodeSuccess)) // what Reject writes is well formed
-	m.Response, m.RecursionAvailable, m.AuthenticatedData = false, false, q.flags&flagAD != 0
-	if opt := m.IsEdns0(); opt != nil {
-		opt.SetUDPSize(q.udpSize)
-	}
-	return m
+// Header is the header of a query that is to be resolved.
+func (q *Query) Header() dns.MsgHdr {
+	return dns.MsgHdr{Id: q.ID, RecursionDesired: q.flags&flagRD != 0, AuthenticatedData: q.flags&flagAD != 0, CheckingDisabled: q.flags&flagCD != 0}
 }
 
 // Parse fills q from a packet.

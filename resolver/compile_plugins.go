@@ -1,0 +1,148 @@
+package resolver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/keeldns/keeldns/resolver/internal/dns64"
+	"github.com/keeldns/keeldns/resolver/internal/errorlog"
+	"github.com/keeldns/keeldns/resolver/internal/hosts"
+	"github.com/keeldns/keeldns/resolver/internal/querylog"
+	"github.com/keeldns/keeldns/resolver/internal/rewrite"
+	"github.com/keeldns/keeldns/resolver/internal/template"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// compilePlugins builds the parts of b that are neither cache nor forward.
+func (b *block) compilePlugins(z *zoneParser) {
+	c := &b.config
+	for _, rule := range c.Logs {
+		compiled := logRule{zone: z.one(rule.Zone), classes: rule.Classes}
+		if rule.Format != "" {
+			compiled.format = querylog.Parse(rule.Format)
+		}
+		b.logs = append(b.logs, compiled)
+	}
+	for _, s := range c.ErrorSummaries {
+		pattern, err := regexp.Compile(s.Pattern)
+		z.note(err)
+		b.summaries = append(b.summaries, &errorlog.Summary{
+			Logger: b.resolver.log, Pattern: pattern, Period: s.Period, Level: s.Level, ShowFirst: s.ShowFirst,
+		})
+	}
+	for _, r := range c.Rewrites {
+		rule, err := r.compile()
+		z.note(err)
+		b.rewrites = append(b.rewrites, rule)
+	}
+	if c.DNS64 != nil {
+		z.note(dns64.Check(c.DNS64.Prefix))
+	}
+	if c.NSID != "" {
+		b.nsid = wire.NSID(c.NSID)
+	}
+	if c.Hosts == nil && len(c.Templates) == 0 {
+		return
+	}
+	b.initial = new(local)
+	for _, t := range c.Templates {
+		b.initial.templates = append(b.initial.templates, t.compile(b.zones, z))
+	}
+	if c.Hosts != nil {
+		b.initial.hosts = c.Hosts.compile(b.zones, z)
+		if c.Hosts.File != "" {
+			b.hostsFile = &hostsFile{File: hosts.File{Path: c.Hosts.File}, block: b}
+			b.initial = b.hostsFile.update(b.initial)
+		}
+	}
+}
+
+// startPlugins puts the local data of r's blocks in force, and ends the work of
+// the blocks that they replace. It needs r.mu.
+func (r *Resolver) startPlugins(replaced []*block) {
+	r.stopFollowing()
+	flushSummaries(replaced)
+	var ctx context.Context
+	ctx, r.stopFollowing = context.WithCancel(context.Background())
+	r.plugins.hostsEntries.Reset()
+	for _, b := range r.blocks {
+		l := b.initial
+		b.initial = nil
+		b.forget(b.local.Swap(l), l)
+		if f := b.hostsFile; f != nil {
+			if f.publish(l); b.config.Hosts.Reload > 0 {
+				r.background.Go(func() { f.follow(ctx, l) })
+			}
+		}
+	}
+}
+
+func orElse(zones, others []string) []string {
+	if len(zones) == 0 {
+		return others
+	}
+	return zones
+}
+
+func (h *Hosts) compile(blockZones []string, z *zoneParser) *hosts.Table {
+	var entries []hosts.Entry
+	for _, e := range h.Entries {
+		if !e.Addr.IsValid() {
+			z.note(fmt.Errorf("the hosts entry for %v has no address", e.Names))
+			continue
+		}
+		entries = append(entries, hosts.Entry{Addr: e.Addr, Names: z.all(e.Names)})
+	}
+	return hosts.New(hosts.Policy{
+		Zones: z.all(orElse(h.Zones, blockZones)), Fallthrough: z.all(h.Fallthrough),
+		TTL: seconds(h.TTL), NoReverse: h.NoReverse, FallthroughUnsupported: h.FallthroughUnsupported,
+	}, entries)
+}
+
+// Check returns the error that [Resolver.Apply] would have for t.
+func (t Template) Check() error {
+	var z zoneParser
+	t.compile(nil, &z)
+	return z.err
+}
+
+func (t Template) compile(blockZones []string, z *zoneParser) *template.Template {
+	rule := template.Rule{
+		Class: t.Class, Type: t.Type, Zones: z.all(orElse(t.Zones, blockZones)), Fallthrough: z.all(t.Fallthrough),
+		Match: t.Match, Records: [...][]string{t.Answer, t.Authority, t.Additional}, Rcode: t.Rcode,
+	}
+	if e := t.ExtendedError; e != nil {
+		rule.Options = wire.EDE(e.Code, e.Text)
+	}
+	compiled, err := template.Compile(rule)
+	z.note(err)
+	return compiled
+}
+
+func (r Rewrite) compile() (rule rewrite.Rule, err error) {
+	rule.Continue, rule.Undo = r.Continue, r.AnswerAuto
+	switch r.Match {
+	case MatchExact:
+		rule.Name, rule.Undo = rewrite.Exact(r.From, r.To), true
+	case MatchPrefix:
+		rule.Name = rewrite.Prefix(r.From, r.To)
+	case MatchSuffix:
+		// Every name with the new suffix is changed back, not only the one asked for.
+		if rule.Name, rule.Undo = rewrite.Suffix(r.From, r.To), false; r.AnswerAuto {
+			rule.Edits = []rewrite.Edit{{Change: rewrite.Suffix(r.To, r.From), Owners: true, Values: true}}
+		}
+	case MatchSubstring:
+		rule.Name = rewrite.Substring(r.From, r.To)
+	case MatchRegex:
+		rule.Name, err = rewrite.Regex(r.From, r.To)
+	default:
+		err = fmt.Errorf("a rewrite has the unknown kind of match %d", r.Match)
+	}
+	for _, a := range r.Answers {
+		change, answerErr := rewrite.Regex(a.From, a.To)
+		rule.Edits, err = append(rule.Edits, rewrite.Edit{Change: change, Owners: !a.Value, Values: a.Value}), errors.Join(err, answerErr)
+	}
+	return rule, err
+}
