@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -53,7 +54,11 @@ type Resolver struct {
 	conns     *listen.Conns
 	metrics   *metrics
 	plugins   *pluginMetrics
-	crowd     crowd
+	// tap, unless nil, is shown every reply that is counted. It must not block.
+	tap atomic.Pointer[func(sighting)]
+
+	_     [64]byte // what is above is read by every hit, and what is below is written by misses
+	crowd crowd
 	// background counts flights, followers of hosts files, and the timers that close unused pools.
 	background sync.WaitGroup
 

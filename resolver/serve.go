@@ -230,9 +230,23 @@ func (req *request) keptPositive(latest cache.Hit) (cache.Hit, bool) {
 	return hit, hit.Answer != nil && hit.Answer.Kind == wire.Success
 }
 
+// sighting is a query and its reply, as [Resolver.tap] sees them.
+type sighting struct {
+	key    wire.Key
+	client netip.Addr
+	route  *route // nil if the name is in no zone
+	rcode  int
+	from   origin
+	took   time.Duration
+}
+
 func (req *request) account(reply []byte, kind wire.Kind, from origin) {
-	took := req.endpoint.resolver.now() - req.start
+	r := req.endpoint.resolver
+	took := r.now() - req.start
 	req.counts.record(req, len(reply), wire.Rcode(reply), from, took)
+	if tap := r.tap.Load(); tap != nil {
+		(*tap)(sighting{wire.Key(req.Key()), req.client.Addr.Addr(), req.route, wire.Rcode(reply), from, took})
+	}
 	if req.route != nil && req.route.block.logs != nil {
 		req.log(reply, kind, from, took)
 	}
