@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/internal/resolvconf"
 )
 
@@ -85,11 +86,11 @@ func (h *Host) Follow(ctx context.Context, changed func(Nameservers, error)) {
 			}, func(error) {}) // most of them never exist, and the last good one stays
 		})
 	}
-	for tick := time.Tick(addressesEvery); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick:
+		case <-beat.Next(addressesEvery):
 			update(func() {})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
 
@@ -53,8 +54,6 @@ func Renew(ctx context.Context, listeners func() []netip.AddrPort, mark uint32, 
 			s.close()
 		}
 	}()
-	tick := time.NewTicker(interval)
-	defer tick.Stop()
 	packet := []byte(query)
 	for id := uint16(1); ctx.Err() == nil; id++ {
 		binary.BigEndian.PutUint16(packet, id)
@@ -70,7 +69,7 @@ func Renew(ctx context.Context, listeners func() []netip.AddrPort, mark uint32, 
 		report(errs)
 		select {
 		case <-ctx.Done():
-		case <-tick.C:
+		case <-beat.Next(interval):
 		}
 	}
 }
