@@ -66,6 +66,9 @@ func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
 // run returns the exit code: 1 for a failure, 2 for a mistake on the command line.
 func run(args []string, stdout, stderr io.Writer) int {
 	err := dispatch(args, stdout, stderr)
+	if errors.Is(err, errVersion) {
+		err = printVersion(stdout)
+	}
 	switch {
 	case err == nil:
 		return 0

@@ -152,13 +152,14 @@ func newRegistry() *prometheus.Registry {
 // prepare checks the flags that are about the node, and changes nothing on it.
 func (d *daemon) prepare() (err error) {
 	d.node, err = newNode(d)
+	d.registerNodeCacheMetrics()
 	return errors.Join(err, d.clusterConfig().Validate())
 }
 
 func (d *daemon) clusterConfig() nodeagent.ClusterConfig {
 	return nodeagent.ClusterConfig{
 		Kubeconfig: d.kubeconfig, NodeName: d.nodeName, DrainTaints: d.drainTaints, PreferLocal: d.preferLocal,
-		StartupTaint: d.startupTaint, Logger: d.log, Metrics: d.metrics,
+		StartupTaint: d.startupTaint, Optional: d.optionalService(), Logger: d.log, Metrics: d.metrics,
 	}
 }
 
