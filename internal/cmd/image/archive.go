@@ -18,7 +18,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-const binaryName = "keeldns"
+const (
+	binaryName = "keeldns"
+	// nodeCacheName is for manifests of NodeLocal DNSCache that spell out their command.
+	nodeCacheName = "node-cache"
+)
 
 // epoch stands in for every timestamp, so that builds are reproducible.
 var epoch = time.Unix(0, 0).UTC()
@@ -42,7 +46,9 @@ func newArchive(reference, version string) (*archive, error) {
 
 // addPlatform adds the image for linux/arch, whose only layer holds binary.
 func (a *archive) addPlatform(arch string, binary []byte) error {
-	layer, err := pack(map[string][]byte{binaryName: binary}, 0o755)
+	layer, err := pack(map[string][]byte{binaryName: binary}, 0o755, tar.Header{
+		Typeflag: tar.TypeSymlink, Name: nodeCacheName, Linkname: binaryName, Mode: 0o777, ModTime: epoch,
+	})
 	if err != nil {
 		return err
 	}
@@ -117,8 +123,8 @@ func digest(content []byte) v1.Hash {
 	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum[:])}
 }
 
-// pack returns a tar file of files, in order of name and owned by root.
-func pack(files map[string][]byte, mode int64) ([]byte, error) {
+// pack returns a tar file of files, in order of name, and then links. Root owns them.
+func pack(files map[string][]byte, mode int64, links ...tar.Header) ([]byte, error) {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
 	for _, path := range slices.Sorted(maps.Keys(files)) {
@@ -126,6 +132,11 @@ func pack(files map[string][]byte, mode int64) ([]byte, error) {
 			return nil, err
 		}
 		if _, err := w.Write(files[path]); err != nil {
+			return nil, err
+		}
+	}
+	for _, link := range links {
+		if err := w.WriteHeader(&link); err != nil {
 			return nil, err
 		}
 	}

@@ -101,8 +101,11 @@ func entrypoint(t *testing.T, image v1.Image) []byte {
 	defer layer.Close()
 	files := unpack(t, layer)
 	program := files["keeldns"]
-	if len(files) != 1 || program == nil || program.Mode != 0o755 {
-		t.Fatalf("the layer has %d files, want only an executable keeldns", len(files))
+	if len(files) != 2 || program == nil || program.Mode != 0o755 {
+		t.Fatalf("the layer has %d files, want only an executable keeldns and a link", len(files))
+	}
+	if link := files["node-cache"]; link == nil || link.Mode.Type() != os.ModeSymlink || string(link.Data) != "keeldns" {
+		t.Errorf("node-cache is %+v, want a link to keeldns", link)
 	}
 	return program.Data
 }

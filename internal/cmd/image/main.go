@@ -1,5 +1,5 @@
 // Image builds a Go program into an OCI image archive for linux/amd64 and
-// linux/arm64. The image holds one static binary and nothing else. The same
+// linux/arm64. The image holds one static binary and a link to it. The same
 // source, version and Go release give the same bytes.
 //
 //	image -name REFERENCE -version VERSION -o FILE PACKAGE
