@@ -27,8 +27,8 @@ func (*Keeper) Run(context.Context) error { return errNotLinux }
 // Installed needs Linux.
 func Installed(string) ([]netip.AddrPort, error) { return nil, errNotLinux }
 
-// CheckLocal needs Linux.
-func CheckLocal([]netip.Addr) error { return errNotLinux }
+// CheckLocal has no IPVS to find.
+func CheckLocal([]netip.Addr) error { return nil }
 
 // Bypassed needs Linux.
 func Bypassed() (bool, error) { return false, errNotLinux }
