@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -24,41 +23,43 @@ import (
 // version is set by the linker for a release.
 var version string
 
-const usage = `Usage:
-  keeldns [flags]          serve DNS
-  keeldns check [flags]    validate as serving would, and print the effective config
-  keeldns ready [-live] [-run-dir directory]
-                           fail unless the daemon is ready, or with -live, alive
-  keeldns bypass [on|off]  leave this node's queries to cluster DNS, or take them back
-  keeldns cleanup          remove every address and rule that keeldns put on this host
-  keeldns remove [-run-dir directory]
-                           in a pod on each node: clean up once keeldns has gone, then be ready
-  keeldns await-removal -namespace name -selector labels [-timeout duration] [-kubeconfig file]
-                           wait for those pods, and name the nodes that were not cleaned
-  keeldns version
-
-Examples:
-  keeldns                  serve 127.0.0.1:1053 from /etc/resolv.conf
-  keeldns check -conf Corefile
-  keeldns -conf Corefile -localip 169.254.20.10
-
-Flags of serve and check:
-`
-
 // usageError is a mistake on the command line.
 type usageError struct{ error }
 
-type command func(args []string, stdout, stderr io.Writer) error
+// exitError ends a command with a code of its own. Its err is nil if the command's
+// output has said it all.
+type exitError struct {
+	code int
+	err  error
+}
 
-var commands = map[string]command{
-	"check":         check,
-	"ready":         probe,
-	"bypass":        bypass,
-	"cleanup":       withoutArguments(cleanup),
-	"remove":        remove,
-	"await-removal": awaitRemoval,
-	"version":       withoutArguments(printVersion),
-	"help":          withoutArguments(func(io.Writer) error { return flag.ErrHelp }),
+func (e exitError) Error() string { return fmt.Sprintf("exit code %d: %v", e.code, e.err) }
+
+type action func(args []string, stdout, stderr io.Writer) error
+
+type command struct {
+	name, summary string
+	// help is printed after "Usage: " when run returns [flag.ErrHelp]. It has examples.
+	help string
+	run  action
+}
+
+// commands are in the order in which "keeldns -h" lists them.
+var commands = []command{
+	{"check", "validate as serving would, and print the effective config", checkHelp, check},
+	{"ready", "fail unless the daemon is ready", readyHelp, probe},
+	{"bypass", "leave this node's queries to cluster DNS, or take them back", bypassHelp, bypass},
+	{"cleanup", "remove every address and rule that keeldns put on this host", cleanupHelp, withoutArguments(cleanup)},
+	{"remove", "in a pod on each node: clean up once keeldns has gone", removeHelp, remove},
+	{"await-removal", "wait for those pods, and name the nodes that were not cleaned", awaitRemovalHelp, awaitRemoval},
+	{"version", "print the version", "keeldns version\n", withoutArguments(printVersion)},
+}
+
+func findCommand(name string) (command, bool) {
+	if i := slices.IndexFunc(commands, func(c command) bool { return c.name == name }); i >= 0 {
+		return commands[i], true
+	}
+	return command{}, false
 }
 
 func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
@@ -73,27 +74,37 @@ func run(args []string, stdout, stderr io.Writer) int {
 	case err == nil:
 		return 0
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprint(stdout, usage)
-		flags := new(options).flagSet()
-		flags.SetOutput(stdout)
-		flags.PrintDefaults()
+		printHelp(args, stdout)
 		return 0
 	case errors.As(err, new(usageError)):
-		fmt.Fprintf(stderr, "keeldns: %v\nRun \"keeldns -h\" for usage.\n", err)
+		fmt.Fprintf(stderr, "keeldns: %v\nRun %q for usage.\n", err, helpFor(args))
 		return 2
 	}
-	fmt.Fprintf(stderr, "keeldns: %v\n", err)
-	return 1
+	exit, own := errors.AsType[exitError](err)
+	if !own {
+		exit = exitError{1, err}
+	}
+	if exit.err != nil {
+		fmt.Fprintf(stderr, "keeldns: %v\n", exit.err)
+	}
+	return exit.code
 }
 
 func dispatch(args []string, stdout, stderr io.Writer) error {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
 		return serve(args, stderr)
 	}
-	if cmd := commands[args[0]]; cmd != nil {
-		return cmd(args[1:], stdout, stderr)
+	if args[0] == "help" {
+		return flag.ErrHelp
 	}
-	return usageError{fmt.Errorf("unknown command %q%s", args[0], didYouMean("", args[0], slices.Sorted(maps.Keys(commands))))}
+	if c, ok := findCommand(args[0]); ok {
+		return c.run(args[1:], stdout, stderr)
+	}
+	var names []string
+	for _, c := range commands {
+		names = append(names, c.name)
+	}
+	return usageError{fmt.Errorf("unknown command %q%s", args[0], didYouMean("", args[0], names))}
 }
 
 func didYouMean(prefix, word string, valid []string) string {
@@ -103,7 +114,7 @@ func didYouMean(prefix, word string, valid []string) string {
 	return ""
 }
 
-func withoutArguments(f func(stdout io.Writer) error) command {
+func withoutArguments(f func(stdout io.Writer) error) action {
 	return func(args []string, stdout, _ io.Writer) error {
 		if err := parseFlags(flag.NewFlagSet("keeldns", flag.ContinueOnError), args); err != nil {
 			return err

@@ -47,7 +47,7 @@ func TestManualListsEveryFlagAndCommand(t *testing.T) {
 		}
 	}
 	new(options).flagSet().VisitAll(func(f *flag.Flag) { want("-" + f.Name) })
-	for name := range commands {
-		want("keeldns " + name)
+	for _, c := range commands {
+		want("keeldns " + c.name)
 	}
 }
