@@ -26,6 +26,8 @@ type block struct {
 	config   Block
 	zones    []string // sorted, each once
 	debug    bool
+	// cacheLabel is the zones label of the cache's series.
+	cacheLabel string
 
 	logs      []logRule
 	summaries []*errorlog.Summary
@@ -42,7 +44,6 @@ type block struct {
 type state struct {
 	cache      *cache.Cache
 	cacheZones []wire.Zone // empty for all
-	cacheLabel string
 	forwards   []*forward
 	// local is here because the cache must follow its changes.
 	local atomic.Pointer[local]
@@ -73,10 +74,14 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 				return nil, nil, errors.Join(z.err, fmt.Errorf("zone %s is on %v twice", rt.Zone, rt.Addr))
 			}
 			tables[addr] = append(tables[addr], &route{zone: zone, name: rt.Zone, block: b})
-			b.zones = append(b.zones, rt.Zone)
+			if !slices.Contains(b.zones, rt.Zone) {
+				b.zones = append(b.zones, rt.Zone)
+			}
+		}
+		if config.Cache != nil {
+			b.cacheLabel = strings.Join(orElse(config.Cache.Zones, b.zones), ",")
 		}
 		slices.Sort(b.zones)
-		b.zones = slices.Compact(b.zones)
 		if b.state = r.inherit(b, blocks); b.state == nil {
 			b.state = newState(b, &z)
 		}
@@ -135,7 +140,6 @@ func newState(b *block, z *zoneParser) *state {
 			PrefetchPercent: c.Prefetch.Percent,
 		})
 		s.cacheZones = z.all(c.Zones)
-		s.cacheLabel = cmp.Or(strings.Join(c.Zones, ","), strings.Join(b.zones, ","))
 	}
 	for _, f := range b.config.Forwards {
 		s.forwards = append(s.forwards, newForward(f, z))

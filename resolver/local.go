@@ -43,6 +43,14 @@ func (s *state) forget(before, after *local) {
 	}
 }
 
+// overrule drops what upstream has just said for key, if local data has come to
+// take it while the question was in flight.
+func (s *state) overrule(key wire.Key) {
+	if s.local.Load().takes(key) {
+		s.cache.FlushName(key.Owner())
+	}
+}
+
 // uncached answers what the cache could not: from a template, the hosts table,
 // upstream or whoami, whichever is the first to take it.
 func (req *request) uncached(out []byte, stale cache.Hit) []byte {
@@ -89,7 +97,7 @@ func (req *request) expand(out []byte, match template.Match, source *local) []by
 		req.personal()
 		source = nil
 	}
-	for asker := req; asker != nil; asker = asker.outer {
+	for asker := req; asker != nil && match.Options != ""; asker = asker.outer {
 		asker.options = match.Options
 	}
 	if n := len(m.Answer); n > 0 && (req.Type == dns.TypeA || req.Type == dns.TypeAAAA) {
@@ -141,8 +149,12 @@ func (req *request) answerLocally(out []byte, m *dns.Msg, from origin, source *l
 		from = fromServer // as CoreDNS counts it
 	}
 	hit := cache.Hit{Answer: a, TTL: wire.OwnTTLs}
-	if store := b.cacheFor(req.Name()); store != nil && source != nil && a.Kind != wire.Failure {
-		hit.TTL = store.Store(key, a, false, req.endpoint.resolver.now())
+	store := b.cacheFor(req.Name())
+	if store != nil {
+		hit.TTL = store.TTL(a)
+	}
+	if store != nil && source != nil {
+		store.StoreLocal(key, a, req.endpoint.resolver.now())
 		if b.local.Load() != source { // forget may have come too soon to see it
 			store.FlushName(key.Owner())
 		}

@@ -102,6 +102,7 @@ func (req *request) rescue(out []byte, reply *[]byte) {
 		query = &req.detour.query
 	}
 	*reply = query.Reject(out, dns.RcodeServerFailure)
+	req.endpoint.unrouted[req.client.Worker].record(req, len(*reply)-len(out), dns.RcodeServerFailure, fromServer, r.now()-req.start)
 	if r.plugins.panics.Inc(); r.errorLogs.Allow() {
 		r.log.Error("recovered from a panic in a query", slog.String("panic", fmt.Sprint(cause)), slog.String("stack", string(debug.Stack())))
 	}

@@ -132,8 +132,7 @@ func (req *request) resolve(out []byte) []byte {
 
 // lookup answers from the cache if it can.
 func (req *request) lookup(out []byte) []byte {
-	b := req.route.block
-	store := b.cacheFor(req.Name())
+	store := req.route.block.cacheFor(req.Name())
 	if store == nil {
 		return req.uncached(out, cache.Hit{})
 	}
@@ -142,8 +141,7 @@ func (req *request) lookup(out []byte) []byte {
 		now = req.endpoint.resolver.now()
 	}
 	hit := store.Lookup(req.Key(), now)
-	// What local data takes is made anew, not refreshed from upstream.
-	if hit.Answer == nil || hit.Verify || hit.Refresh && b.local.Load().takes(wire.Key(req.Key())) {
+	if hit.Answer == nil || hit.Verify {
 		req.counts.misses.Add(1)
 		return req.uncached(out, hit)
 	}

@@ -35,12 +35,13 @@ type entry struct {
 }
 
 // newEntry holds a, which must be the answer for key.
-func newEntry(key []byte, a *wire.Answer) *entry {
+func (c *Cache) newEntry(key []byte, a *wire.Answer) *entry {
 	e, room := allocate(a.Size())
 	if e.answer = *a; room != nil {
 		e.answer = a.CopyTo(room)
 	}
 	e.nameLen, e.keyBits = uint8(len(wire.KeyName(key))), key[len(key)-1]
+	e.hash, e.class = c.hash(e.name()), classOf(a)
 	return e
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -12,6 +14,8 @@ const (
 	BackupTTL = 5
 	// maxPerName keeps a client that tries every type from lengthening one chain.
 	maxPerName = 24
+	// emptyTTL is the lifetime of a local answer that has no record to state one.
+	emptyTTL = 5
 )
 
 // Store records the outcome of asking upstream, and returns the TTL to serve it
@@ -19,13 +23,9 @@ const (
 func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Duration) uint32 {
 	var buf [wire.MaxKey]byte
 	k := append(buf[:0], key...)
-	e := newEntry(k, a)
-	e.hash, e.backup, e.class = c.hash(e.name()), backup, Denial
-	if a.Kind == wire.Success {
-		e.class = Success
-	}
-	p := &c.policy.Classes[e.class]
-	enabled := !wire.WithinAny(wire.KeyName(key), p.Disabled)
+	e := c.newEntry(k, a)
+	e.backup = backup
+	enabled := c.enabled(e)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -34,7 +34,7 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	switch {
 	case a.Kind == wire.Partial:
 		return wire.OwnTTLs
-	case good && (a.Kind == wire.Failure || c.policy.PreferPositive && old.class == Success && e.class != Success):
+	case good && (a.Kind == wire.Failure || c.policy.PreferPositive && old.answer.Kind == wire.Success && a.Kind != wire.Success):
 		until := now + cmp.Or(c.policy.StaleRecheck, c.policy.FailureTTL)
 		old.failedUntil.Store(int64(until))
 		old.refreshAfter.Store(int64(until))
@@ -47,13 +47,12 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 		return 0
 	}
 
-	ttl := wire.OwnTTLs
+	ttl := c.TTL(a)
+	if backup {
+		ttl = min(ttl, BackupTTL)
+	}
 	if enabled && a.Kind != wire.Uncacheable {
-		e.ttl = min(max(a.TTL, p.MinTTL), p.MaxTTL)
-		if backup {
-			e.ttl = min(e.ttl, BackupTTL)
-		}
-		ttl = e.ttl
+		e.ttl = ttl
 	}
 	if backup && old != nil && !old.backup && old.answer.Kind != wire.Failure && now < old.expires {
 		return ttl // a prefetch must not trade the first server's answer for a backup's
@@ -74,6 +73,48 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	}
 	c.put(e, old, now)
 	return ttl
+}
+
+// StoreLocal keeps an answer that was made from the block's own data, for [Cache.TTL].
+// It says nothing of what upstream holds for the name's other types, and is made
+// anew when it expires: it is neither prefetched nor served stale.
+func (c *Cache) StoreLocal(key wire.Key, a *wire.Answer, now time.Duration) {
+	ttl := c.TTL(a)
+	switch {
+	case a.Empty() && a.Rcode() == dns.RcodeSuccess:
+		ttl = min(ttl, emptyTTL)
+	case a.Kind != wire.Success && a.Kind != wire.Denial:
+		return
+	}
+	var buf [wire.MaxKey]byte
+	k := append(buf[:0], key...)
+	e := c.newEntry(k, a)
+	if ttl == 0 || !c.enabled(e) {
+		return
+	}
+	e.ttl, e.expires = ttl, now+time.Duration(ttl)*time.Second
+	e.refreshAfter.Store(int64(e.expires))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.put(e, c.find(k, e.hash), now)
+}
+
+// TTL is a's lifetime within the bounds of its class. As in CoreDNS, they hold
+// even for an answer that is not kept.
+func (c *Cache) TTL(a *wire.Answer) uint32 {
+	p := &c.policy.Classes[classOf(a)]
+	return min(max(a.TTL, p.MinTTL), p.MaxTTL)
+}
+
+func classOf(a *wire.Answer) Class {
+	if a.Kind == wire.Success || a.Kind == wire.Uncacheable && a.Rcode() == dns.RcodeSuccess {
+		return Success
+	}
+	return Denial
+}
+
+func (c *Cache) enabled(e *entry) bool {
+	return !wire.WithinAny(e.name(), c.policy.Classes[e.class].Disabled)
 }
 
 // disprove stops the other types of a name from being served stale, if they differ

@@ -59,6 +59,9 @@ func (a *Answer) record(i int) *record { return (*record)(a.data[int(a.msgSize)+
 // Rcode is the response code.
 func (a *Answer) Rcode() int { return Rcode(a.data) }
 
+// Empty reports whether a has no record in any section.
+func (a *Answer) Empty() bool { return a.records() == 0 }
+
 // Size is the number of bytes behind a.
 func (a *Answer) Size() int { return len(a.data) }
 
