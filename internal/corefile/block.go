@@ -64,8 +64,8 @@ type block struct {
 	addrs []netip.Addr
 	// forwardsAt and logsAt have the line of each of Forwards and Logs.
 	forwardsAt, logsAt []place
-	// whoamiAt and bufSizeAt are where those directives are.
-	whoamiAt, bufSizeAt place
+	// These are where those directives are.
+	hostsAt, whoamiAt, bufSizeAt place
 }
 
 func (t Text) parse(h host) (*Config, error) {
@@ -129,6 +129,9 @@ func (b *block) parseKeys(s statement) {
 func (b *block) noteDeadEnds(at place) {
 	if len(b.Forwards) == 0 && len(b.Templates) == 0 && b.Hosts == nil && !b.Whoami {
 		b.note(at, "this block has no forward, so it answers every query with SERVFAIL")
+	}
+	if h := b.Hosts; h != nil && len(h.Zones) == 0 && len(h.Fallthrough) == 0 && len(b.Forwards) > 0 {
+		b.note(b.hostsAt, "hosts has no fallthrough, so the names that it lacks get SERVFAIL and are not forwarded")
 	}
 	for i, f := range b.Forwards {
 		if (len(f.Next) > 0 || f.NextOnNoData) && !slices.ContainsFunc(b.Forwards[i+1:], func(later resolver.Forward) bool { return overlap(later.From, f.From) }) {

@@ -43,8 +43,6 @@ type Config struct {
 	Pprof []string
 	// BlockProfileRate is for [runtime.SetBlockProfileRate]; 0 is off.
 	BlockProfileRate int
-	// Debug asks for log lines of the debug level.
-	Debug bool
 	// Lameduck is how long to go on serving after being told to stop.
 	Lameduck time.Duration
 	// Reload is how often to look for a changed Corefile, give or take half of

@@ -25,7 +25,7 @@ var hostsForms = map[string]form[block]{
 
 func (b *block) hosts(s statement) error {
 	h := &resolver.Hosts{File: "/etc/hosts", Reload: 5 * time.Second, TTL: time.Hour}
-	b.Hosts = h
+	b.Hosts, b.hostsAt = h, s.at
 	var errs [3]error
 	if len(s.args) > 0 {
 		h.File = s.args[0]

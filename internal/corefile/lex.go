@@ -1,14 +1,12 @@
 package corefile
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
 	"strings"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/coredns/caddy/caddyfile"
+
+	"github.com/keeldns/keeldns/internal/textfile"
 )
 
 // endMark is appended to the text. The lexer lets an unclosed quote run to the
@@ -16,12 +14,9 @@ import (
 // itself cannot contain it.
 const endMark = "\x00"
 
-var (
-	lineEnds = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
-	// gluedComment matches "word#two words". The lexer ends such a comment at the
-	// next space, and would hand on the rest of it as arguments.
-	gluedComment = lazyRegexp(`^(?:[^"#]|"(?:[^"\\]|\\.)*")*[^ "#]#[^ ]* +[^ #\n]`)
-)
+// gluedComment matches "word#two words". The lexer ends such a comment at the
+// next space, and would hand on the rest of it as arguments.
+var gluedComment = lazyRegexp(`^(?:[^"#]|"(?:[^"\\]|\\.)*")*[^ "#]#[^ ]* +[^ #\n]`)
 
 // word is a word of a file, without its quotes.
 type word struct {
@@ -36,7 +31,7 @@ func lex(file string, data []byte, r *report) (words []word, ok bool) {
 		r.fail(place{file, 1}, fmt.Sprintf("the file is larger than %d MiB", maxFileSize>>20))
 		return nil, false
 	}
-	text := PlainText(data)
+	text := textfile.Plain(data)
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
@@ -58,6 +53,9 @@ func lex(file string, data []byte, r *report) (words []word, ok bool) {
 		case strings.Contains(w.text, "\n") && words[len(words)-1].text != endMark:
 			r.fail(w.at, "the quote opened on this line is not closed")
 			return nil, false
+		case w.text == "{{":
+			r.fail(w.at, `a record with "{{" goes in double quotes`)
+			ok = false
 		case w.text == "{}" || w.text != "{" && strings.HasSuffix(w.text, "{"):
 			r.fail(w.at, quote(w.text)+": put spaces around each brace")
 			ok = false
@@ -66,31 +64,5 @@ func lex(file string, data []byte, r *report) (words []word, ok bool) {
 	return words[:len(words)-1], ok
 }
 
-// PlainText undoes what editors do to a file: UTF-16, byte-order marks, other
-// line ends and other kinds of space.
-func PlainText(data []byte) string {
-	text := string(data)
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		text = decodeUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		text = decodeUTF16(data, binary.BigEndian)
-	}
-	return strings.Map(func(r rune) rune {
-		if r != '\n' && unicode.IsSpace(r) {
-			return ' '
-		}
-		return r
-	}, lineEnds.Replace(text))
-}
-
-func decodeUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, 0, len(data)/2+1)
-	for ; len(data) >= 2; data = data[2:] {
-		units = append(units, order.Uint16(data))
-	}
-	if len(data) > 0 {
-		units = append(units, unicode.ReplacementChar)
-	}
-	return string(utf16.Decode(units))
-}
+// PlainText is [textfile.Plain].
+func PlainText(data []byte) string { return textfile.Plain(data) }

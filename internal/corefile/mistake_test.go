@@ -16,6 +16,7 @@ func mistakes(text string) []string {
 func TestOneMistakeOneMessage(t *testing.T) {
 	cache := func(text string) string { return inBlock("cache {\n" + text + "\n}") }
 	forward := func(text string) string { return inBlock("forward . 192.0.2.1 {\n" + text + "\n}") }
+	template := func(text string) string { return inBlock("template IN A {\n" + text + "\n}") }
 	for _, c := range []struct {
 		text string
 		line int
@@ -107,6 +108,55 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{forward("health_check 1s norec"), 3, `did you mean "no_rec"?`},
 		{forward("health_check 1s domain"), 3, "must follow"},
 
+		{forward("failover NOERROR"), 3, "cannot fail over"},
+		{forward("next NXDOMIAN"), 3, `did you mean "NXDOMAIN"?`},
+		{forward("source_address fd00::1"), 3, "other family"},
+		{forward("tls /no/such/ca.pem"), 3, "no such file"},
+		{inBlock("forward . tls://192.0.2.1%a {\ntls_servername b\n}"), 2, "keep one"},
+		{inBlock("forward . tls://dns.example"), 2, "host names are not supported"},
+		{cache("serve_stale 1h immediate 1500ms"), 3, "whole number of seconds"},
+		{cache("serve_stale 1h immediate 1s 1s 1s"), 3, "only verify takes a timeout"},
+		{cache("serve_stale_policy prefer_positive"), 2, "needs serve_stale"},
+
+		{inBlock("hosts\nhosts"), 3, "already on line 2"},
+		{inBlock("hosts {\nfallthru\n}"), 3, `unknown option "fallthru"`},
+		{inBlock("hosts {\na.example 192.0.2.1\n}"), 3, "an address and then its names"},
+		{inBlock("hosts {\n192.0.2.1\n}"), 3, "no name after it"},
+		{inBlock("hosts {\n192.0.2.1 a.*.b\n}"), 3, "only be the first label"},
+		{inBlock("hosts {\nfallthrough\n192.0.2.1 a\n}"), 4, "before fallthrough"},
+		{inBlock("hosts {\nfallthrough_unsupported\n}"), 2, "needs fallthrough"},
+		{inBlock("hosts {\nttl 0\n}"), 3, "from 1 to 65535"},
+
+		{inBlock("template IN"), 2, "too few arguments"},
+		{inBlock("template IN AAA"), 2, "did you mean"},
+		{template("match ("), 3, "not a regular expression"},
+		{template("answer {{ .Name }} 60 IN A 192.0.2.1"), 3, "in double quotes"},
+		{template(`answer "{{ .Nmae }} 60 IN A 192.0.2.1"`), 3, "Nmae"},
+		{template(`authority "{{ html .Name }} 60 IN NS a."`), 3, `NS a.": the function "html" is not supported`},
+		{template(`answer "{{ .Name 60 IN A 192.0.2.1"`), 3, "answer: "},
+		{template("rcode BADCOOKIE"), 3, "not supported"},
+		{template("ederror 65536"), 3, "whole number"},
+
+		{inBlock("rewrite name a"), 2, "too few arguments"},
+		{inBlock("rewrite nmae a b"), 2, `did you mean "name"?`},
+		{inBlock("rewrite name sufix a b"), 2, `did you mean "suffix"?`},
+		{inBlock("rewrite name a..b c"), 2, "not a name"},
+		{inBlock("rewrite name regex (a) {2}"), 2, "no such group"},
+		{inBlock("rewrite name suffix a b auto"), 2, `only "answer" can follow`},
+		{inBlock("rewrite name suffix a b answer"), 2, "must follow answer"},
+		{inBlock("rewrite name suffix a b answer name c"), 2, "too few arguments"},
+		{inBlock("rewrite name suffix a b answer auto name c d"), 2, "keep one"},
+		{inBlock("rewrite name a b {\nanswer auto\n}"), 2, "not both"},
+
+		{inBlock("dns64 2001:db8::/72"), 2, "not an IPv6 prefix"},
+		{inBlock("dns64 192.0.2.1/32"), 2, "not an IPv6 prefix"},
+		{inBlock("bufsize 511"), 2, "from 512 to 4096"},
+		{inBlock("nsid " + strings.Repeat("a", 256)), 2, "longer than 255"},
+		{inBlock("timeouts"), 2, "at least one option"},
+		{inBlock("timeouts {\nidle 500ms\n}"), 3, "less than 1s"},
+		{inBlock("log {\nclass errors\n}"), 3, `did you mean "error"?`},
+		{inBlock("errors {\nconsolidate 1m a warn\n}"), 3, "info, warning"},
+
 		{inBlock("loadbalance weighted file"), 2, "not supported"},
 		{inBlock("health 8080"), 2, "not HOST:PORT"},
 		{inBlock("prometheus node:9153"), 2, "nor localhost"},
@@ -116,6 +166,30 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		got := mistakes(c.text)
 		if len(got) != 1 || !strings.HasPrefix(got[0], fmt.Sprintf("f:%d: ", c.line)) || !strings.Contains(got[0], c.want) {
 			t.Errorf("%q: got %q, want %q on line %d", c.text, got, c.want, c.line)
+		}
+	}
+}
+
+func TestTheRestOfCoreDNSIsRefusedByName(t *testing.T) {
+	cases := map[string]string{
+		"expr": "template IN A { expr x }", "var": "template IN A { var x y }", "metadata": "rewrite name exact a b metadata x",
+		"doh_method": "forward . 192.0.2.1 { doh_method GET }", "resolver": "forward . 192.0.2.1 { resolver 192.0.2.2 }",
+		"https://": "forward . https://192.0.2.1", "quic://": "forward . quic://192.0.2.1",
+		"monitor": "ready { monitor continuously }", "runtime_metrics": "prometheus { runtime_metrics }",
+		"prefer": "loadbalance { prefer 192.0.2.0/24 }",
+	}
+	for _, field := range otherFields {
+		cases[field] = "rewrite " + field + " a b"
+	}
+	for name, form := range directives {
+		if form.apply == nil {
+			cases[name] = name + " a {\nb c\n}"
+		}
+	}
+	for name, text := range cases {
+		got := mistakes(inBlock(text))
+		if len(got) != 1 || !strings.HasPrefix(got[0], "f:2: ") || !strings.HasSuffix(got[0], quote(name)+" is not supported") {
+			t.Errorf("%q: got %q", text, got)
 		}
 	}
 }
@@ -144,6 +218,9 @@ func TestBounds(t *testing.T) {
 		"more than 65536 pairs":  numbered("z%d ", 300) + "{\nbind " + numbered("::%d ", 256) + "\n}",
 		"at most 256 addresses":  inBlock(numbered("bind ::%d\n", 257)),
 		"forward: a block takes": inBlock(numbered("forward z%d 192.0.2.1\n", 257)),
+		"takes at most 1024":     inBlock(numbered("rewrite name z%d a\n", 1025)),
+		"at most 10000 bytes":    inBlock("rewrite name regex " + strings.Repeat("a", 10001) + " b"),
+		"imports add more than":  "(a) {\n}\n(b) {\n" + strings.Repeat("import a\n", 200) + "}\n" + strings.Repeat("import b\n", 200),
 		"more than 64 upstreams": inBlock("forward . " + numbered("192.0.2.%d ", 65)),
 		"more than 64 addresses": inBlock(numbered("ready :%d\n", 65)),
 	} {

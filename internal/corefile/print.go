@@ -91,7 +91,6 @@ func (p *printer) switches(b resolver.Block) {
 		p.lineIf(t.Read > 0, "read", duration(t.Read))
 		p.lineIf(t.Write > 0, "write", duration(t.Write))
 		p.lineIf(t.Idle > 0, "idle", duration(t.Idle))
-		p.lineIf(t.MaxQueries > 0, "maxtcpqueries", strconv.Itoa(t.MaxQueries))
 		p.end()
 	}
 	p.lineIf(b.Whoami, "whoami")
@@ -158,7 +157,7 @@ func (p *printer) process(c *Config) {
 		p.line("block", strconv.Itoa(c.BlockProfileRate))
 		p.end()
 	}
-	p.lineIf(c.Debug, "debug")
+	p.lineIf(c.Resolver.Debug, "debug")
 	p.lineIf(c.Reload > 0, "reload", duration(c.Reload), duration(c.ReloadJitter))
 }
 

@@ -48,7 +48,7 @@ func (b *block) blockProfile(s statement) (err error) {
 }
 
 func (b *block) debug(s statement) error {
-	b.config.Debug = true
+	b.config.Resolver.Debug = true
 	b.options(s, nil)
 	return nil
 }

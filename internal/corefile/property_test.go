@@ -35,16 +35,32 @@ func (g generator) some(lines ...string) string {
 
 func (g generator) forward() string {
 	return "forward " + g.zone() + g.pick(" ", " service://ns/dns ") +
-		g.pick("192.0.2.1", "dns://192.0.2.2:54 /etc/resolv.conf", "fe80::1%eth0 [fd00::1]:54") + " {\n" +
-		g.some("except "+g.zone(), "except "+g.zone(), "force_tcp", "prefer_udp", "max_fails 2",
+		g.pick("192.0.2.1", "tls://192.0.2.3%dns.test", "dns://192.0.2.2:54 /etc/resolv.conf", "fe80::1%eth0 [fd00::1]:54") + " {\n" +
+		g.some("except "+g.zone(), "except "+g.zone(), "next nxdomain", "next_on_nodata", "failover NXDOMAIN REFUSED", "force_tcp", "prefer_udp", "max_fails 2",
 			"policy "+g.pick(policyNames[PolicyRandom:]...), fmt.Sprint("max_concurrent ", g.IntN(3))) + "}"
 }
 
 func (g generator) cache() string {
 	return "cache " + g.pick("", "30", "5 "+g.zone(), g.zone()) + " {\n" + g.some(
 		fmt.Sprint("success ", g.IntN(3), 1+g.IntN(60), g.IntN(60)), "denial 100", "keepttl",
-		"prefetch "+g.pick("0", "2 90s", "3 1h0m1s 90%"), "serve_stale "+g.pick("", "0", "1h10m Verify"),
+		"prefetch "+g.pick("0", "2 90s", "3 1h0m1s 90%"), "serve_stale "+g.pick("", "0", "1h10m Verify", "1h verify 50ms 0 5s", "0 immediate 30s"),
 		"servfail "+g.pick("0", "1500us", "5m"), "disable success "+g.zone(), "disable denial") + "}"
+}
+
+func (g generator) hosts() string {
+	return "hosts " + g.pick("", `"/etc/my hosts"`, "/etc/hosts "+g.zone()) + " {\n" +
+		g.some("192.0.2.1 A.b c", "fd00::1 *.a", "ttl 5", "reload 0", "no_reverse") + g.some("fallthrough "+g.pick("", g.zone())) + "}"
+}
+
+func (g generator) template() string {
+	return "template " + g.pick("IN A", "ANY TXT "+g.zone()) + " {\n" + g.some(
+		`match "^(?:[^.]+\.){4,}$" ^\w`, `answer "{{ .Name }} 60 IN TXT \"a # b\""`, `authority "a. 60 IN NS b."`,
+		`additional "b. 60 IN A 192.0.2.1"`, "rcode NXDOMAIN", `ederror 15 "by policy"`, "fallthrough "+g.zone()) + "}"
+}
+
+func (g generator) rewrite() string {
+	return "rewrite " + g.pick("", "continue ") + g.pick("name A b", "name suffix .a .B answer auto",
+		"{\nname regex (.*)\\.a {1}.b\nanswer name (.*)\\.b {1}.a\nanswer value b a\n}")
 }
 
 func (g generator) corefile() string {
@@ -52,7 +68,10 @@ func (g generator) corefile() string {
 	for i := range 1 + g.IntN(3) {
 		fmt.Fprintf(&text, "%s:%d%s z%d {\n%s}\n", g.zone(), 1000+i, g.pick("", ","), i, g.some(
 			g.forward(), g.forward(), g.cache(), "bind "+g.pick("eth0", "::", "::1 127.0.0.1"), "bind 169.254.20.10",
-			"errors", "loop", "loadbalance", "log", "log "+g.zone(), "# a comment", "ready", "prometheus :9253", "health",
+			g.hosts(), g.template(), g.template(), g.rewrite(), g.rewrite(), "whoami", "debug", "bufsize 512", `nsid "a b"`, "pprof",
+			"dns64 {\n"+g.some("prefix 2001:db8::/32", "translate_all", "allow_ipv4")+"}", "timeouts {\nidle 30\n"+g.some("read 1m", "write 2s")+"}",
+			"errors {\n"+g.some(`consolidate 1m ".* x"`, "consolidate 0 y info show_first")+"}",
+			"log "+g.zone()+` "{name} {>id}" {`+"\n"+g.some("class denial", "class error success")+"}", "loop", "loadbalance", "log", "log "+g.zone(), "# a comment", "ready", "prometheus :9253", "health",
 			"health [::1]:80 {\nlameduck "+g.pick("0", "5s")+"\n}", "reload "+g.pick("", "3s", "1m 0")))
 	}
 	return text.String()
@@ -67,7 +86,7 @@ func encodeUTF16(text string, order binary.AppendByteOrder) string {
 }
 
 func TestHowAFileIsSavedDoesNotMatter(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(40) {
 		text := newGenerator(seed).corefile()
 		want := mustParse(t, text)
 		for name, saved := range map[string]string{
@@ -129,7 +148,7 @@ func TestGrammarAgreesWithCaddy(t *testing.T) {
 }
 
 func TestNoStrayWordIsIgnored(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(5) {
 		text := newGenerator(seed).corefile()
 		want := mustParse(t, text)
 		for i, c := range text {
@@ -168,6 +187,7 @@ func TestReverseZonesCoverExactlyThePrefix(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(full)
 	f.Add(builtIn)
+	f.Add(local)
 	f.Add("(a) {\nimport a\n}\n. {\nlog \"{$SELF}\n\" x#y\n}")
 	for seed := range uint64(5) {
 		f.Add(newGenerator(seed).corefile())

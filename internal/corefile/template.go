@@ -6,7 +6,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	actions "text/template/parse"
 
 	"github.com/miekg/dns"
 
@@ -63,18 +62,28 @@ func (o *templateOptions) records(s statement) error {
 		if !strings.Contains(word, " ") && !strings.Contains(word, "{{") || strings.Count(word, "{{") > strings.Count(word, "}}") && len(s.args) > 1 {
 			return fmt.Errorf("%s is not a record; put each record in double quotes", quote(word))
 		}
-		if err := checkRecord(word); err != nil {
-			return fmt.Errorf("%s: %s", quote(word), strings.Trim(strconv.QuoteToASCII(err.Error()), `"`))
+		if err := (resolver.Template{Answer: []string{word}}).Check(); err != nil {
+			return fmt.Errorf("%s: %s", quote(word), withoutRecord(err, word))
+		}
+		if strings.Contains(word, "{{") {
+			continue
+		}
+		// CoreDNS loads such a file, so it is no mistake.
+		record := dns.NewZoneParser(strings.NewReader(word+"\n"), ".", "")
+		record.SetDefaultTTL(1)
+		if _, ok := record.Next(); !ok {
+			o.note(s.at, fmt.Sprintf("template: %s is not a valid record, so the queries that match get SERVFAIL", quote(word)))
 		}
 	}
 	return nil
 }
 
-func checkRecord(text string) error {
-	tree := actions.New("record")
-	tree.Mode = actions.SkipFuncCheck
-	_, err := tree.Parse(text, "", "", map[string]*actions.Tree{})
-	return err
+// withoutRecord drops from an error of [resolver.Template.Check] the words that
+// repeat the record, and makes the rest fit for a message.
+func withoutRecord(err error, record string) string {
+	text := strings.TrimPrefix(err.Error(), fmt.Sprintf("template answer %q: ", record))
+	quoted := strconv.QuoteToASCII(text)
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }
 
 func (o *templateOptions) rcode(s statement) (err error) {

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/keeldns/keeldns/internal/textfile"
 )
 
 const tlsScheme = "tls://"
@@ -99,7 +101,7 @@ func (o *forwardOptions) tls(s statement) error {
 	read := func(path string) (string, string) {
 		data, err := o.inputs.read(path)
 		errs = append(errs, err)
-		return path, PlainText(data)
+		return path, textfile.Plain(data)
 	}
 	if len(s.args) > 1 {
 		t.CertFile, t.cert = read(s.args[0])
