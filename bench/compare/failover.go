@@ -8,13 +8,18 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/keeldns/keeldns/bench/internal/faults"
 	"github.com/keeldns/keeldns/internal/dnstest"
 	"github.com/keeldns/keeldns/internal/nodelab"
 )
 
-const plottedFault = "goes silent"
+const (
+	plottedFault = "goes silent"
+	// faultRate is low enough for all the servers to share a core.
+	faultRate = 200
+)
 
 // comparedFaults names the rows of "make failover" that the peers are put through.
 var comparedFaults = []string{"none", plottedFault, "answers SERVFAIL", "turns 800 ms slow", "both lose 10%", "ordered: first goes silent"}
@@ -26,7 +31,7 @@ type faultRow struct {
 
 func (c *comparison) runFaults(t *testing.T, entrants []*server) {
 	for _, row := range faults.Rows {
-		if slices.Contains(comparedFaults, row.Name) {
+		if slices.Contains(c.faultNames, row.Name) {
 			t.Run(row.Name, func(t *testing.T) { c.faults = append(c.faults, c.runFault(t, row, entrants)) })
 		}
 	}
@@ -35,6 +40,7 @@ func (c *comparison) runFaults(t *testing.T, entrants []*server) {
 // runFault runs all the servers at once, each with upstreams of its own: the load is
 // light, and most of the time goes on waiting for queries that are lost.
 func (c *comparison) runFault(tb testing.TB, row faults.Row, entrants []*server) faultRow {
+	row.Rate = faultRate
 	result := faultRow{row, make(map[*server]faults.Outcome)}
 	var (
 		runs []func()
@@ -63,6 +69,7 @@ func (c *comparison) runFault(tb testing.TB, row faults.Row, entrants []*server)
 	var running sync.WaitGroup
 	for _, run := range runs {
 		running.Go(run)
+		time.Sleep(time.Second / faultRate / time.Duration(len(runs))) // so that their queries do not coincide
 	}
 	running.Wait()
 	if row.Name == plottedFault && c.plot != "" {

@@ -28,7 +28,8 @@ type comparison struct {
 	places    []place
 	rounds    int
 	duration  time.Duration
-	// faultDuration is the length of each row of the failover table.
+	// faultNames are the rows of the failover table, and faultDuration the length of each.
+	faultNames    []string
 	faultDuration time.Duration
 	// maxNames, unless 0, bounds what a workload puts in the cache before it starts.
 	maxNames   int
@@ -43,13 +44,13 @@ type comparison struct {
 
 func main() {
 	serveEchoIfAsked()
-	c := &comparison{servers: servers, workloads: workloads, places: places}
+	c := &comparison{servers: servers, workloads: workloads, places: places, faultNames: comparedFaults}
 	selection("servers", &c.servers, func(s *server) string { return strings.ToLower(s.name) })
 	selection("workloads", &c.workloads, func(w *workload) string { return w.name })
 	selection("from", &c.places, func(p place) string { return string(p) })
 	flag.IntVar(&c.rounds, "rounds", 3, "how often each server takes its turn at a workload")
-	flag.DurationVar(&c.duration, "duration", 500*time.Millisecond, "length of a turn")
-	flag.DurationVar(&c.faultDuration, "fault-duration", 6*time.Second, "length of each row of the failover table")
+	flag.DurationVar(&c.duration, "duration", 400*time.Millisecond, "length of a turn")
+	flag.DurationVar(&c.faultDuration, "fault-duration", 10*time.Second, "length of each row of the failover table")
 	flag.StringVar(&c.plot, "plot", "", "draw the latency through an upstream's failure in this SVG `file`")
 	flag.StringVar(&c.profileDir, "profile", "", "after each workload, run it once more and put a CPU profile of keeldns in this `directory`")
 	flag.Parse()

@@ -15,7 +15,7 @@ import (
 
 const (
 	// timeout is when a query counts as lost.
-	timeout = 2 * time.Second
+	timeout = time.Second
 	// idleTurns is the length of an idle spell, in turns.
 	idleTurns = 10
 )
@@ -41,6 +41,7 @@ type turn struct {
 type contestant struct {
 	*instance
 	workload *workload
+	from     place
 	plan     traffic.Plan
 	names    int
 }
@@ -51,7 +52,7 @@ func (c *comparison) runCell(tb testing.TB, w *workload, from place, entrants []
 	result := &cell{workload: w, from: from, turns: make(map[*server][]turn)}
 	var field []*contestant
 	for _, s := range entrants {
-		field = append(field, &contestant{instance: c.start(tb, s, w, from), workload: w, names: min(w.warm, cmp.Or(c.maxNames, w.warm))})
+		field = append(field, &contestant{instance: c.start(tb, s, w, from), workload: w, from: from, names: min(w.warm, cmp.Or(c.maxNames, w.warm))})
 	}
 	if w == idle {
 		c.rest(field, result)
@@ -104,6 +105,8 @@ func (e *contestant) meter() func(traffic.Result) turn {
 func (e *contestant) warm() {
 	w := e.workload
 	e.plan = traffic.Plan{Server: e.addr, Stream: w.stream(), EDNS: w.edns, Judge: traffic.Answered, Timeout: timeout}
+	// From a pod, every query is to pass through the rules by itself.
+	e.plan.Segment = e.from == loopback && w.saturates()
 	if e.server == echo {
 		e.plan.Judge = traffic.Echoed
 	}

@@ -21,6 +21,8 @@ type table struct {
 	heading, unit string
 	covers        func(*workload) bool
 	entry         func([]turn) string
+	// echo is set where the echo's figure is a limit for the others.
+	echo bool
 }
 
 func withSpread(f figure) func([]turn) string {
@@ -41,35 +43,39 @@ func only(w *workload) func(*workload) bool { return func(other *workload) bool 
 func loaded(w *workload) bool               { return w != idle }
 
 var tables = []table{
-	{"Throughput", "Thousand answers/s", (*workload).saturates, withSpread(thousandsASecond)},
-	{"CPU per answer", "µs", loaded, medians(cpuPerAnswer)},
-	{"Which side was the limit", "% of a core: server / load", (*workload).saturates, medians(serverBusy, loadBusy)},
-	{"Median latency", "µs", (*workload).paced, withSpread(p50)},
-	{"99th percentile of latency", "µs", (*workload).paced, withSpread(p99)},
-	{"Upstream queries in the mix", "% of queries", only(mix), medians(forwarded)},
-	{"Peak memory", "RSS, MiB", loaded, func(turns []turn) string { return rounded(figure(peakRSS).over(turns).most) }},
-	{"At rest", "% of a core / RSS, MiB", only(idle), medians(serverBusy, rss)},
+	{"Throughput", "Thousand answers/s", (*workload).saturates, withSpread(thousandsASecond), true},
+	{"CPU per answer", "µs", loaded, medians(cpuPerAnswer), true},
+	{"Which side was the limit", "% of a core: server / load", (*workload).saturates, medians(serverBusy, loadBusy), true},
+	{"Median latency", "µs", (*workload).paced, withSpread(p50), true},
+	{"99th percentile of latency", "µs", (*workload).paced, withSpread(p99), true},
+	{"Upstream queries in the mix", "% of queries", only(mix), medians(forwarded), false},
+	{"Peak memory", "RSS, MiB", loaded, func(turns []turn) string { return rounded(figure(peakRSS).over(turns).most) }, false},
+	{"At rest", "% of a core / RSS, MiB", only(idle), medians(serverBusy, rss), false},
 }
 
 func (c *comparison) report(tb testing.TB, out io.Writer) {
-	fmt.Fprintf(out, "%s. Each figure is the median of %d turns of %v, with the least and the most in brackets.\n", c.conditions(tb), c.rounds, c.duration)
+	fmt.Fprintf(out, "%s. Rounds: %d, with turns of %v.\n", c.conditions(tb), c.rounds, c.duration)
 	printTable(out, "Targets", []string{"Figure", "Measured", "Target", "Result"}, c.targetRows())
 	for _, t := range tables {
-		var rows [][]string
-		for _, cell := range c.cells {
-			if t.covers(cell.workload) {
-				rows = append(rows, c.row(cell.title(), func(s *server) string {
-					if turns := cell.turns[s]; turns != nil {
-						return t.entry(turns)
-					}
-					return ""
-				}))
-			}
-		}
-		printTable(out, t.heading, c.row(t.unit, serverName), rows)
+		t.print(out, c)
 	}
 	printTable(out, "Queries that failed", []string{"Workload", "Server", "Failed", "Sent"}, c.failureRows())
 	c.printFaults(out)
+}
+
+func (t table) print(out io.Writer, c *comparison) {
+	var rows [][]string
+	for _, cell := range c.cells {
+		if t.covers(cell.workload) {
+			rows = append(rows, c.row(cell.title(), func(s *server) string {
+				if turns := cell.turns[s]; turns != nil && (s != echo || t.echo) {
+					return t.entry(turns)
+				}
+				return ""
+			}))
+		}
+	}
+	printTable(out, t.heading, c.row(t.unit, serverName), rows)
 }
 
 func serverName(s *server) string { return s.name }

@@ -77,7 +77,7 @@ var (
 	idle     = &workload{name: "idle", title: "idle"}
 	failover = &workload{name: "failover", loopbackOnly: true}
 
-	workloads = []*workload{hits, nxdomain, edns, manyNames, twoCores, dnsperf, misses, slow, fast, mix, idle, failover}
+	workloads = []*workload{hits, dnsperf, nxdomain, edns, manyNames, twoCores, misses, slow, fast, mix, idle, failover}
 )
 
 func (w *workload) saturates() bool { return w.stream != nil && w.rate == 0 }

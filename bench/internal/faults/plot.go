@@ -23,7 +23,7 @@ const (
 	failedY, topY, endY = 98, 114, 288
 	fastest, slowest    = 100 * time.Microsecond, Timeout
 	// columns is how many spans of time a panel shows.
-	columns = 60
+	columns = 50
 
 	// These have a contrast of at least 3.5 to 1 on both white and near black, so
 	// the plot needs no background, and no guess at the page's theme.
@@ -59,7 +59,7 @@ func Plot(all []Series, duration time.Duration) []byte {
 	fmt.Fprintf(svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %[1]d %[2]d" width="%[1]d" height="%[2]d" role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="%s">`+"\n", width, height, ink)
 	fmt.Fprintf(svg, "<title>%s</title>\n", title)
 	text(svg, left, 18, `font-size="16" font-weight="bold"`, title)
-	text(svg, left, 37, "", fmt.Sprintf("It fails at the dashed line. Each bar spans the fastest and the slowest answer of %v, on a logarithmic scale.", duration/columns))
+	text(svg, left, 37, "", fmt.Sprintf("The upstream stops at the dashed line. A bar spans the fastest to the slowest answer in %d ms, on a logarithmic scale.", (duration/columns).Milliseconds()))
 	text(svg, left-8, failedY+4, `text-anchor="end" fill="`+failed+`"`, "failed")
 	for i, label := range []string{"0.1 ms", "1 ms", "10 ms", "100 ms", "1 s"} {
 		text(svg, left-8, latencyY(decade(i))+4, `text-anchor="end"`, label)

@@ -16,7 +16,8 @@ type Row struct {
 	Name string
 	// Ordered makes the second upstream the backup of the first.
 	Ordered bool
-	rate    int // 0 for the default
+	// Rate is in queries a second, and 0 for the default.
+	Rate int
 	// The two upstreams' scripts; a nil one is healthy. The faults replace them a
 	// fifth of the way through the run.
 	scripts, faults [2]dnstest.Script
@@ -62,7 +63,7 @@ const ms = time.Millisecond
 var Rows = []Row{
 	{Name: "none", load: 1.05},
 	{Name: "goes silent", faults: first(dnstest.Silent), slowest: 25 * ms},
-	{Name: "goes silent, 2 queries/s", rate: 2, faults: first(dnstest.Silent), slowest: 25 * ms},
+	{Name: "goes silent, 2 queries/s", Rate: 2, faults: first(dnstest.Silent), slowest: 25 * ms},
 	{Name: "silent from the start", scripts: first(dnstest.Silent), slowest: 60 * ms},
 	{Name: "answers SERVFAIL", faults: first(dnstest.Rcode(dns.RcodeServerFailure)), slowest: 25 * ms},
 	{Name: "turns 800 ms slow", faults: first(dnstest.After(800*ms, healthy)), slowest: 25 * ms},
@@ -71,7 +72,7 @@ var Rows = []Row{
 
 	{Name: "ordered: none", Ordered: true, load: 1.05},
 	{Name: "ordered: first goes silent", Ordered: true, faults: first(dnstest.Silent), slowest: 100 * ms},
-	{Name: "ordered: first goes silent, 2 queries/s", Ordered: true, rate: 2, faults: first(dnstest.Silent), slowest: 100 * ms},
+	{Name: "ordered: first goes silent, 2 queries/s", Ordered: true, Rate: 2, faults: first(dnstest.Silent), slowest: 100 * ms},
 	{Name: "ordered: first goes silent, NXDOMAIN", Ordered: true, scripts: both(nxdomain), faults: first(dnstest.Silent), good: isNXDOMAIN, slowest: 100 * ms},
 	{Name: "ordered: first silent from the start", Ordered: true, scripts: first(dnstest.Silent), slowest: 100 * ms},
 	{Name: "ordered: first answers SERVFAIL", Ordered: true, faults: first(dnstest.Rcode(dns.RcodeServerFailure)), slowest: 100 * ms},

@@ -5,6 +5,8 @@ package faults
 import (
 	"cmp"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -15,6 +17,8 @@ import (
 
 // Timeout is how long the client waits, which is as long as a stub resolver does.
 const Timeout = 5 * time.Second
+
+const zone = "bench.test."
 
 // Onset is when the fault strikes in a run of a given length.
 func Onset(duration time.Duration) time.Duration { return duration / 5 }
@@ -40,8 +44,8 @@ func (r Row) Scripts() [2]dnstest.Script {
 func (r Row) Run(upstreams [2]*dnstest.Server, duration time.Duration, dial func() (*dns.Conn, error)) Outcome {
 	defer time.AfterFunc(Onset(duration), func() { r.strike(upstreams) }).Stop()
 	plan := load.Plan{
-		Rate: cmp.Or(r.rate, 500), Duration: duration, Timeout: Timeout, Good: r.good, Dial: dial,
-		Name: func(i int) string { return fmt.Sprintf("q%d.bench.test.", i) },
+		Rate: cmp.Or(r.Rate, 500), Duration: duration, Timeout: Timeout, Good: r.good, Dial: dial,
+		Name: func(i int) string { return fmt.Sprintf("q%d.%s", i, zone) },
 	}
 	if plan.Good == nil {
 		plan.Good = isHealthy
@@ -50,16 +54,24 @@ func (r Row) Run(upstreams [2]*dnstest.Server, duration time.Duration, dial func
 	return Outcome{result, float64(upstreams[0].Queries.Load()+upstreams[1].Queries.Load()) / float64(result.Sent)}
 }
 
-// strike takes the busier of two replicas for the first, so that a resolver that
-// keeps to one does not escape by luck.
+// strike takes for the first of two replicas the one that gets the next query, so
+// that a resolver that keeps to one does not escape by luck.
 func (r Row) strike(upstreams [2]*dnstest.Server) {
-	if !r.Ordered && upstreams[1].Queries.Load() > upstreams[0].Queries.Load() {
-		upstreams[0], upstreams[1] = upstreams[1], upstreams[0]
+	const undecided = -1
+	var first atomic.Int32
+	if !r.Ordered {
+		first.Store(undecided)
 	}
-	for i, fault := range r.faults {
-		if fault != nil {
-			upstreams[i].Set(fault)
-		}
+	for i, script := range r.Scripts() {
+		upstreams[i].Set(func(q dnstest.Query) *dns.Msg {
+			if strings.HasSuffix(q.Name(), zone) {
+				first.CompareAndSwap(undecided, int32(i))
+			}
+			if f := int(first.Load()); f != undecided && r.faults[i^f] != nil {
+				return r.faults[i^f](q)
+			}
+			return script(q)
+		})
 	}
 }
 

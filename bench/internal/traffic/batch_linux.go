@@ -83,6 +83,17 @@ func (b *batch) send(fd int) error {
 	return nil
 }
 
+// sendAsOne is for a socket with UDP_SEGMENT set to the length of every message.
+func (b *batch) sendAsOne(fd int) error {
+	if b.queued == 0 {
+		return nil
+	}
+	b.headers[0].SetIovlen(b.queued)
+	defer b.headers[0].SetIovlen(1)
+	b.queued = 1
+	return b.send(fd)
+}
+
 // open makes a UDP socket, and attaches it to addr with unix.Bind or unix.Connect.
 func open(addr netip.AddrPort, attach func(int, unix.Sockaddr) error) (int, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

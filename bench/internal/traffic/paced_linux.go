@@ -3,8 +3,10 @@ package traffic
 import (
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,6 +59,10 @@ func (p Plan) Paced(pace Pace) (_ Result, err error) {
 	}
 	defer unix.Close(r.shared)
 
+	// Neither page faults nor a collection are to fall within the run.
+	clear(r.slots)
+	clear(r.Took[:count])
+	runtime.GC()
 	for r.start = time.Now(); r.oldest < count && err == nil; {
 		err = errors.Join(r.sendDue(count), r.collect())
 		r.expire(r.Timeout)
@@ -100,11 +106,12 @@ func (r *pacing) sendDue(count int) (err error) {
 }
 
 func (r *pacing) collect() error {
-	ready, err := unix.EpollWait(r.poller, r.events[:], 0)
-	if err != nil && !errors.Is(err, unix.EINTR) {
-		return os.NewSyscallError("epoll_wait", err)
+	// The call does not wait, and telling Go's scheduler of it would keep that awake.
+	ready, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(r.poller), uintptr(unsafe.Pointer(&r.events)), batchSize, 0, 0, 0)
+	if errno != 0 && errno != unix.EINTR {
+		return os.NewSyscallError("epoll_pwait", errno)
 	}
-	if ready <= 0 {
+	if errno != 0 || ready == 0 {
 		// The upstream shares this core. The call cannot fail.
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		return nil

@@ -23,6 +23,10 @@ type Plan struct {
 	Judge Judge
 	// Timeout is when a query counts as lost. None is sent twice.
 	Timeout time.Duration
+	// Segment has Saturate send each batch as one packet, which the kernel splits
+	// only on delivery. That saves most of the sender's work, but a firewall on the
+	// way sees one packet too. The stream's questions must be of one length.
+	Segment bool
 }
 
 // Query appends the plan's query i to msg.

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -49,6 +50,11 @@ func (p Plan) Saturate(limit Limit) (Result, error) {
 			return Result{}, err
 		}
 		defer unix.Close(fd)
+		if p.Segment {
+			if err := unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, len(p.Query(nil, 0, 0))); err != nil {
+				return Result{}, os.NewSyscallError("setsockopt UDP_SEGMENT", err)
+			}
+		}
 		sockets = append(sockets, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
 	}
 	s := &saturation{Plan: p, limit: limit, in: newBatch(false), out: newBatch(false)}
@@ -102,6 +108,9 @@ func (s *saturation) refill(fd int, slots []slot, now time.Duration) error {
 			s.Sent++
 			s.waiting++
 		}
+	}
+	if s.Segment {
+		return s.out.sendAsOne(fd)
 	}
 	return s.out.send(fd)
 }

@@ -1,0 +1,105 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/bench/internal/traffic"
+)
+
+func TestMain(m *testing.M) {
+	serveEchoIfAsked()
+	os.Exit(m.Run())
+}
+
+// A run fails by itself on a wrong answer, and on a server that does not answer as
+// the workload means it to. Speeds and losses are not looked at.
+func TestEveryWorkloadRunsOnEveryServer(t *testing.T) {
+	c := &comparison{
+		servers: servers, workloads: workloads, places: places, cores: usableCores(t),
+		rounds: 1, duration: 20 * time.Millisecond, maxNames: 200,
+		faultNames: []string{plottedFault, "ordered: none"}, faultDuration: 200 * time.Millisecond,
+		plot: filepath.Join(t.TempDir(), "failover.svg"),
+	}
+	if c.run(t, io.Discard); t.Failed() {
+		return
+	}
+	var report strings.Builder
+	c.report(t, &report)
+	for _, table := range tables {
+		if !strings.Contains(report.String(), "### "+table.heading) {
+			t.Errorf("the table %q is missing", table.heading)
+		}
+	}
+	if text := report.String(); strings.Contains(text, "NaN") || strings.Contains(text, "Inf") {
+		t.Errorf("a figure is no number:\n%s", text)
+	}
+	for _, cell := range c.cells {
+		for _, s := range cell.workload.entrants(servers, cell.from) {
+			if turns := cell.turns[s]; len(turns) != 1 || turns[0].peakRSS == 0 {
+				t.Errorf("%s: %s took the turns %+v", cell.title(), s.name, turns)
+			}
+		}
+	}
+	if len(c.faults) != len(c.faultNames) {
+		t.Errorf("%d of the faults %q were run", len(c.faults), c.faultNames)
+	}
+	plot, err := os.ReadFile(c.plot)
+	must(t, err)
+	for _, s := range failover.entrants(servers, loopback) {
+		if !strings.Contains(string(plot), ">"+s.name+"<") {
+			t.Errorf("%s is not in the plot", s.name)
+		}
+	}
+}
+
+func answered(right int) turn {
+	t := turn{Result: traffic.Result{Sent: right, Elapsed: time.Second}}
+	t.Got[traffic.Right] = right
+	return t
+}
+
+func TestATurnMustFindWhatItWasMeantTo(t *testing.T) {
+	for _, c := range []struct {
+		finds            cacheUse
+		right, forwarded int
+		valid            bool
+	}{
+		{allHits, 5000, 5, true}, {allHits, 5000, 6, false},
+		{allMisses, 5000, 5100, true}, {allMisses, 5000, 4999, false},
+		{someHits, 5000, 1000, true}, {someHits, 0, 0, false},
+	} {
+		turn := answered(c.right)
+		turn.forwarded = c.forwarded
+		if err := turn.check(c.finds); (err == nil) != c.valid {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+func TestTargetsAreRatiosOfMedians(t *testing.T) {
+	c := &comparison{servers: []*server{keeldns, coreDNS, unbound, dnsdist}, cells: []*cell{{workload: nxdomain, from: pod, turns: map[*server][]turn{
+		keeldns: {answered(900_000), answered(1000), answered(90_000)},
+		coreDNS: {answered(20_000)},
+		unbound: {answered(70_000), answered(80_000)},
+	}}}}
+	var got strings.Builder
+	printTable(&got, "Targets", make([]string, 4), c.targetRows())
+	tables[0].print(&got, c)
+	for _, want := range []string{
+		"| NXDOMAIN hits, from a pod: throughput against Unbound | 1.20x | ≥ 1.25x | **missed** |\n",
+		"| NXDOMAIN hits, from a pod: throughput against CoreDNS | 4.50x | ≥ 4.5x | met |\n",
+		"| Thousand answers/s | keeldns | CoreDNS | Unbound |\n",
+		"| NXDOMAIN hits, from a pod | 90 (1.0–900) | 20 | 75 (70–80) |\n",
+	} {
+		if !strings.Contains(got.String(), want) {
+			t.Errorf("%q is not in\n%s", want, &got)
+		}
+	}
+}
