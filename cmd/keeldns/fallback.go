@@ -11,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/internal/corefile"
 )
 
@@ -103,11 +104,11 @@ func knownClusterIPs() []netip.Addr {
 
 // followFallback keeps the rules' backends current until ctx ends.
 func (n *node) followFallback(ctx context.Context) {
-	for tick := time.Tick(fallbackEvery); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick:
+		case <-beat.Next(fallbackEvery):
 			if n.updateFallback() && n.withheld.Load() {
 				n.Withhold(false)
 				n.withheld.Store(false)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/nodeagent/internal/firewall"
 	"github.com/keeldns/keeldns/nodeagent/internal/lease"
 	"github.com/keeldns/keeldns/nodeagent/internal/localip"
@@ -118,12 +119,10 @@ func (k *Keeper) Run(ctx context.Context) error {
 
 	var renewer sync.WaitGroup
 	renewer.Go(func() { lease.Renew(ctx, k.plan.leased, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
-	tick := time.NewTicker(checkInterval)
-	defer tick.Stop()
 	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-		case <-tick.C:
+		case <-beat.Next(checkInterval):
 			k.check(time.Now())
 		}
 	}

@@ -94,7 +94,7 @@ func (k *Keeper) followActivity(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	activity, err := k.table.Activity()
+	activity, err := k.table.Activity(found)
 	if err != nil {
 		return err
 	}

@@ -124,10 +124,29 @@ type Activity struct {
 	Counts       firewall.Counts
 }
 
-// Activity reads the leases and the counters.
-func (t *Table) Activity() (Activity, error) {
+// changingSets leaves out the sets that nothing in s can fill, since an idle
+// daemon spends much of its time reading them.
+func (s *Snapshot) changingSets() []string {
+	var names []string
+	if slices.ContainsFunc(s.Spec.Local, netip.Addr.Is4) {
+		names = append(names, setAlive4)
+	}
+	if slices.ContainsFunc(s.Spec.Local, netip.Addr.Is6) {
+		names = append(names, setAlive6)
+	}
+	if len(s.Spec.Listeners) > 0 {
+		names = append(names, setIntercepting)
+	}
+	if s.Switches.Blocked {
+		names = append(names, setTrial)
+	}
+	return names
+}
+
+// Activity reads the leases and the counters of the table that was found.
+func (t *Table) Activity(found *Snapshot) (Activity, error) {
 	var a Activity
-	for _, name := range []string{setAlive4, setAlive6, setIntercepting, setTrial} {
+	for _, name := range found.changingSets() {
 		keys, err := t.reader.keys(name)
 		if err != nil {
 			return a, err
