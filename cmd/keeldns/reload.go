@@ -68,10 +68,12 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 		}
 	}
 	maps.Copy(d.sources, added)
-	d.config.Store(config)
+	old := d.config.Swap(config)
 	limitMemory(d.served(config))
 	for _, note := range config.Notes {
-		d.log.Info(note)
+		if old == nil || !slices.Contains(old.Notes, note) {
+			d.log.Info(note)
+		}
 	}
 	return nil
 }

@@ -14,9 +14,13 @@ import (
 
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/suggest"
+	"github.com/keeldns/keeldns/internal/textfile"
 )
 
-const stubsKey, upstreamsKey = "stubDomains", "upstreamNameservers"
+const (
+	stubsKey, upstreamsKey = "stubDomains", "upstreamNameservers"
+	readAttempts           = 5
+)
 
 // overrides is what the kube-dns ConfigMap says. Every word of it has been checked,
 // so none can mean anything else in a Corefile.
@@ -28,8 +32,24 @@ type overrides struct {
 	notes     []string
 }
 
-// readOverrides reads the ConfigMap that is mounted at dir. It is optional.
-func readOverrides(dir string) (o overrides, err error) {
+// readOverrides reads one version of the ConfigMap that is mounted at dir, which is
+// optional. The kubelet points ..data at a new version and then deletes the old one,
+// so a read that spans the swap could mix the two, or take a key for absent.
+func readOverrides(dir string) (overrides, error) {
+	version := func() string {
+		target, _ := os.Readlink(filepath.Join(dir, "..data")) // a plain directory has none
+		return target
+	}
+	for range readAttempts {
+		before := version()
+		if o, err := readKeys(dir); version() == before {
+			return o, err
+		}
+	}
+	return overrides{}, fmt.Errorf("%s changes faster than it can be read", dir)
+}
+
+func readKeys(dir string) (o overrides, err error) {
 	read := func(key string, decode func(text string) error) error {
 		path := filepath.Join(dir, key)
 		data, err := corefile.ReadFile(path)
@@ -40,7 +60,7 @@ func readOverrides(dir string) (o overrides, err error) {
 			return err
 		}
 		o.files = append(o.files, fileOf(path, data))
-		if text := strings.TrimSpace(corefile.PlainText(data)); text != "" && text != "null" {
+		if text := strings.TrimSpace(textfile.Plain(data)); text != "" && text != "null" {
 			if err := decode(text); err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}

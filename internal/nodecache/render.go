@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/textfile"
 )
 
 const (
@@ -28,7 +29,7 @@ func (s *Setup) render(base []byte, values overrides) (*corefile.Config, error) 
 	if len(base) > maxBase {
 		return nil, fmt.Errorf("%s is larger than %d MiB", s.base, maxBase>>20)
 	}
-	lines := strings.Split(corefile.PlainText(base), "\n")
+	lines := strings.Split(textfile.Plain(base), "\n")
 	var notes []string
 	if len(values.upstreams) > 0 {
 		notes = s.preferUDP(lines)
