@@ -93,8 +93,15 @@ type Race struct {
 
 // Start begins the race for a question, whose encoding is up to the caller.
 func (s *Set) Start(question string, now time.Time) *Race {
-	s.budget = min(s.budget+1, hedgeBurst)
-	return &Race{set: s, question: question, start: now, best: -1}
+	r := &Race{set: s}
+	r.Restart(question, now)
+	return r
+}
+
+// Restart is [Set.Start] in the memory of a race that is over.
+func (r *Race) Restart(question string, now time.Time) {
+	r.set.budget = min(r.set.budget+1, hedgeBurst)
+	*r = Race{set: r.set, question: question, start: now, attempts: r.attempts[:0], best: -1}
 }
 
 // Record reports the outcome of an attempt. Call [Race.Next] afterwards.

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/keeldns/keeldns/internal/sockmark"
 	"github.com/keeldns/keeldns/resolver/internal/burst"
@@ -49,6 +50,8 @@ type Client struct {
 	workers sync.WaitGroup
 
 	udp           udpSockets
+	toReader      chan *udpSocket
+	idleReaders   atomic.Int32
 	tcp           tcpPool
 	pooled, fresh *lane
 	// largeReplies has an element for each that is being read, or is with its caller.
@@ -60,6 +63,7 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 	c := &Client{addr: addr, dialer: sockmark.Dialer(mark), stray: stray}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.udp.open = make(map[*udpSocket]struct{})
+	c.toReader = make(chan *udpSocket)
 	c.tcpDialer = withSmallWindow(c.dialer)
 	c.pooled, c.fresh = newLane(maxTCPConns), newLane(maxFreshTCPConns)
 	c.largeReplies = make(chan struct{}, maxLargeReplies)

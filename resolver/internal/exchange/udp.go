@@ -1,10 +1,8 @@
 package exchange
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
@@ -12,7 +10,6 @@ import (
 	"time"
 
 	"github.com/keeldns/keeldns/resolver/internal/burst"
-	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
 // Requests share sockets, because opening one costs more than the rest of a miss,
@@ -116,6 +113,9 @@ func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 		u.retire(old)
 	}
 	s := &udpSocket{client: c, conn: conn, raw: raw, slot: u.slot, pending: make(map[uint16]*udpRequest)}
+	if old != nil && old.uses >= udpSocketUses { // this one will be as busy
+		s.pending, s.unsent = make(map[uint16]*udpRequest, udpSocketUses), make([][]byte, 0, udpSocketUses)
+	}
 	s.expiry = time.AfterFunc(udpSocketAge, func() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
@@ -124,7 +124,11 @@ func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 		}
 	})
 	u.slots[s.slot], u.open[s] = s, struct{}{}
-	c.workers.Go(s.read)
+	select {
+	case c.toReader <- s:
+	default:
+		c.workers.Go(func() { c.readSockets(s) })
+	}
 	return s, nil
 }
 
@@ -197,66 +201,4 @@ func (u *udpSockets) close() {
 	for s := range u.open {
 		u.end(s, net.ErrClosed)
 	}
-}
-
-// read delivers replies until the socket is ended.
-func (s *udpSocket) read() {
-	var b burst.Burst
-	var readErr error
-	// Returning false makes Read wait for the next packet.
-	round := func(fd uintptr) (again bool) {
-		again, readErr = s.receive(fd, &b)
-		b.End()
-		if errors.Is(readErr, syscall.EAGAIN) {
-			readErr = nil
-		}
-		return again || readErr != nil
-	}
-	var err error
-	for err == nil {
-		err = cmp.Or(s.raw.Read(round), readErr)
-	}
-
-	u := &s.client.udp
-	u.mu.Lock()
-	u.end(s, err)
-	failed := s.pending
-	s.pending = nil
-	u.mu.Unlock()
-	s.conn.Close()
-	for _, req := range failed {
-		req.done(nil, fmt.Errorf("asking %v over UDP: %w", s.client.addr, s.err), nil)
-	}
-}
-
-func (s *udpSocket) receive(fd uintptr, b *burst.Burst) (more bool, err error) {
-	in := <-inboxes()
-	defer func() { inboxes() <- in }()
-	n, more, err := in.vector.receive(fd, in)
-	for i := range n {
-		s.deliver(in.packet(i), b)
-	}
-	return more, err
-}
-
-func (s *udpSocket) deliver(packet []byte, b *burst.Burst) {
-	c := s.client
-	if len(packet) < wire.HeaderLen {
-		c.stray()
-		return
-	}
-	u, id := &c.udp, binary.BigEndian.Uint16(packet)
-	u.mu.Lock()
-	req := s.pending[id]
-	if req == nil || !wire.Matches(req.msg, packet) {
-		u.mu.Unlock()
-		c.stray()
-		return
-	}
-	delete(s.pending, id)
-	if u.slots[s.slot] != s {
-		u.retire(s)
-	}
-	u.mu.Unlock()
-	req.done(packet, nil, b)
 }

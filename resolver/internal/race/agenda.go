@@ -2,13 +2,17 @@ package race
 
 import "time"
 
+// snooze is about the precision of a timer in an idle process.
+const snooze = time.Millisecond
+
 // agenda is the races at rest, in a heap by the time at which each must next be
 // run. They share one timer, which a race that is answered in time never touches.
 type agenda struct {
 	races []*race
 	timer *time.Timer
 	// alarm is when the timer fires, and zero if it will not.
-	alarm time.Time
+	alarm   time.Time
+	snoozed bool
 }
 
 // appointment is a race's entry in the agenda.
@@ -92,10 +96,25 @@ func (g *agenda) swap(i, j int) {
 	g.races[i].place, g.races[j].place = i, j
 }
 
+// overslept notes that the timer has fired. If it is late, so is the whole process,
+// and the replies that seem overdue may be lying in their sockets. The timer is
+// then set again, once, to give their readers a moment.
+func (g *agenda) overslept(now time.Time) bool {
+	g.snoozed = !g.snoozed && !g.alarm.IsZero() && now.Sub(g.alarm) > 2*snooze
+	g.alarm = time.Time{}
+	if g.snoozed {
+		g.wakeBy(now.Add(snooze))
+	}
+	return g.snoozed
+}
+
 // runDue is what the agenda's timer calls.
 func (p *Pool) runDue() {
 	p.mu.Lock()
-	p.agenda.alarm = time.Time{}
+	if p.agenda.overslept(time.Now()) {
+		p.mu.Unlock()
+		return
+	}
 	for {
 		now := time.Now()
 		r := p.agenda.takeDue(now)

@@ -46,6 +46,7 @@ type Options struct {
 type Pool struct {
 	Options
 	counters poolCounters
+	born     time.Time
 	ctx      context.Context
 	stop     context.CancelFunc
 	workers  sync.WaitGroup
@@ -54,6 +55,7 @@ type Pool struct {
 	mu      sync.Mutex
 	closed  bool
 	agenda  agenda
+	spare   []*race
 	set     *health.Set
 	peers   map[netip.AddrPort]*peer
 	ordered bool
@@ -86,6 +88,7 @@ type peer struct {
 func NewPool(o Options) *Pool {
 	p := &Pool{
 		Options:  o,
+		born:     time.Now(),
 		counters: o.Metrics.forPool(o.Name),
 		probeNow: make(chan struct{}, 1),
 		peers:    make(map[netip.AddrPort]*peer),
@@ -160,6 +163,9 @@ func (p *Pool) Close() {
 	}
 	p.Metrics.forgetPool(p.Name)
 }
+
+// now is the time for measuring, at half the cost of time.Now: it reads one clock.
+func (p *Pool) now() time.Time { return p.born.Add(time.Since(p.born)) }
 
 // use keeps a peer open until release. It needs p.mu, as does release.
 func (p *Pool) use(addr netip.AddrPort) *peer {

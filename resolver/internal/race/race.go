@@ -1,9 +1,11 @@
 package race
 
 import (
-	"net/netip"
+	"cmp"
 	"slices"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/resolver/internal/burst"
@@ -11,45 +13,8 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
-// Patience is the age at which a race counts as stalled, whatever its prospects.
-const Patience = time.Second
-
-// Manner is how a question is asked.
-type Manner struct {
-	// TCP starts over TCP.
-	TCP bool
-	// Client is as in [exchange.Request].
-	Client netip.Addr
-	// Failover lists good replies that count only if no upstream has another.
-	Failover Codes
-	// Patience, unless 0, replaces [Patience].
-	Patience time.Duration
-	// Trace, unless nil, is told each event, in order. It must not block.
-	Trace func(health.Event)
-}
-
-// Result is the end of a race.
-type Result struct {
-	// Answer is never nil. After a failure it is the most useful thing to tell
-	// the client: a truncated reply, an upstream's response code, or SERVFAIL.
-	Answer *wire.Answer
-	// Codes describes the reply behind Answer, and is 0 if there was none.
-	Codes Codes
-	// Backup marks an answer that an upstream with more say might have disputed.
-	Backup bool
-	// Err says why there is no good answer.
-	Err error
-}
-
-// Asker hears how a race goes. Its methods are called one at a time, with no lock
-// held, and never by the goroutine that is in [Pool.Start]. They must not block.
-type Asker interface {
-	// Stalled is called at most once, when all upstreams are silent or failing or
-	// patience has run out. The race goes on.
-	Stalled()
-	// Landed is called once, and last.
-	Landed(Result, *burst.Burst)
-}
+// maxSpare bounds the races that a pool keeps for reuse once they have landed.
+const maxSpare = 256
 
 type attempt struct {
 	exchange.Request
@@ -78,10 +43,18 @@ type arrival struct {
 // again or lands, and has the use of its fields meanwhile.
 type race struct {
 	*Pool
+	plan *health.Race
+	// serial changes when it lands, which disowns the replies still to come. It is
+	// guarded by the pool's mutex.
+	serial uint64
+	progress
+}
+
+// progress is what a race forgets when it lands.
+type progress struct {
 	key      wire.Key
 	manner   Manner
 	asker    Asker
-	plan     *health.Race
 	attempts []attempt
 	first    [1]attempt // most races need no more
 	// stallAt is zero once the asker has been told.
@@ -94,7 +67,6 @@ type race struct {
 
 	// These are guarded by the pool's mutex.
 	appointment
-	landed bool
 	// inbox has what arrived while it was being run: one for each attempt at most.
 	inbox []arrival
 }
@@ -117,13 +89,14 @@ const (
 
 // Start races the upstreams for key. The first attempt may wait for b to end.
 func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
-	r := &race{Pool: p, key: key, manner: manner, asker: asker}
-	r.attempts = r.first[:0]
-	now := time.Now()
-	if !r.begin(now) {
-		go asker.Landed(r.giveUp(), nil)
+	now := p.now()
+	r := p.newRace(key, now)
+	if r == nil {
+		go asker.Landed(Result{Answer: wire.NewFailure(key, dns.RcodeServerFailure), Err: errNoUpstream}, nil)
 		return
 	}
+	r.key, r.manner, r.asker, r.attempts = key, manner, asker, r.first[:0]
+	r.stallAt = now.Add(cmp.Or(max(manner.Patience, 0), Patience))
 	m := r.next(now)
 	if m.kind == send {
 		r.launch(m.step, now, b)
@@ -134,50 +107,32 @@ func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
 	}
 }
 
-// Ask is Start for a caller that can wait. stalled may be nil.
-func (p *Pool) Ask(key wire.Key, manner Manner, stalled func()) Result {
-	w := waiter{stalled, make(chan Result, 1)}
-	p.Start(key, manner, w, nil)
-	return <-w.result
-}
-
-type waiter struct {
-	stalled func()
-	result  chan Result
-}
-
-func (w waiter) Landed(result Result, _ *burst.Burst) { w.result <- result }
-
-func (w waiter) Stalled() {
-	if w.stalled != nil {
-		w.stalled()
+// newRace returns nil if the pool is closed, and otherwise holds it open.
+func (p *Pool) newRace(key wire.Key, now time.Time) *race {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil
 	}
-}
-
-// begin reports false if the pool is closed, and otherwise holds it open.
-func (r *race) begin(now time.Time) bool {
-	r.stallAt = now.Add(Patience)
-	if r.manner.Patience > 0 {
-		r.stallAt = now.Add(r.manner.Patience)
+	p.workers.Add(1)
+	last := len(p.spare) - 1
+	if last < 0 {
+		return &race{Pool: p, plan: p.set.Start(string(key), now)}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.closed {
-		return false
-	}
-	r.workers.Add(1)
-	r.plan = r.set.Start(string(r.key), now)
-	return true
+	r := p.spare[last]
+	p.spare = p.spare[:last]
+	r.plan.Restart(string(key), now)
+	return r
 }
 
 // run makes m and the moves after it.
 func (r *race) run(m move, b *burst.Burst) {
-	for ; ; m = r.next(time.Now()) {
+	for ; ; m = r.next(r.now()) {
 		switch m.kind {
 		case rest:
 			return
 		case send:
-			r.launch(m.step, time.Now(), b)
+			r.launch(m.step, r.now(), b)
 		case collect:
 			for _, in := range r.takeInbox() {
 				r.read(in, b)
@@ -230,14 +185,14 @@ func (r *race) next(now time.Time) move {
 
 // prepare adds the attempt that step asks for. It needs the pool's mutex.
 func (r *race) prepare(step health.Step) {
-	peer := r.use(step.To)
+	peer, serial, i := r.use(step.To), r.serial, step.Attempt
 	r.count(step.Action, peer)
 	// A server that is late over TCP may take only UDP.
 	again := slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == peer })
 	r.attempts = append(r.attempts, attempt{peer: peer, edns: true, Request: exchange.Request{
 		TCP: r.ForceTCP || peer.tls != nil || r.manner.TCP && !again, TLS: peer.tls, Fresh: again, Client: r.manner.Client,
 		Done: func(reply []byte, err error, b *burst.Burst) {
-			r.arrive(arrival{attempt: step.Attempt, at: time.Now(), reply: reply, err: err}, b)
+			r.arrive(serial, arrival{attempt: i, at: r.now(), reply: reply, err: err}, b)
 		},
 	}})
 }
@@ -253,10 +208,10 @@ func (a *attempt) send(key wire.Key, now time.Time, b *burst.Burst) {
 }
 
 // arrive runs the race, or leaves the arrival for whoever is running it.
-func (r *race) arrive(in arrival, b *burst.Burst) {
+func (r *race) arrive(serial uint64, in arrival, b *burst.Burst) {
 	r.mu.Lock()
-	ours := r.agenda.remove(r)
-	if !ours && !r.landed {
+	ours := serial == r.serial && r.agenda.remove(r)
+	if !ours && serial == r.serial {
 		in.reply = slices.Clone(in.reply)
 		r.inbox = append(r.inbox, in)
 	}
@@ -281,18 +236,22 @@ func (r *race) land(step health.Step, b *burst.Burst) {
 		r.attempts[i].cancel()
 	}
 	r.mu.Lock()
+	asker := r.asker
 	var result Result
 	if step.Action == health.Accept {
 		result = r.accept(&r.attempts[step.Attempt], step.Backup)
 	} else {
 		result = r.giveUp()
 	}
-	r.landed = true
+	r.traceEnd(step, result)
 	r.held -= r.holding
 	for i := range r.attempts {
 		r.release(r.attempts[i].peer)
 	}
+	r.serial, r.progress = r.serial+1, progress{}
+	if len(r.spare) < maxSpare {
+		r.spare = append(r.spare, r)
+	}
 	r.mu.Unlock()
-	r.traceEnd(step, result)
-	r.asker.Landed(result, b)
+	asker.Landed(result, b)
 }

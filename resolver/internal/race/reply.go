@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/miekg/dns"
 
@@ -70,7 +69,7 @@ func (r *race) read(in arrival, b *burst.Burst) {
 	if outcome == health.Continuing {
 		a.peer.retries.Inc()
 		r.trace(health.Event{Kind: health.EventRetry, Why: why}, a)
-		a.send(r.key, time.Now(), b)
+		a.send(r.key, r.now(), b)
 	}
 }
 
@@ -160,7 +159,7 @@ func (r *race) hasPart() bool {
 	return part != nil && part.Kind == wire.Partial && part.Rcode() == dns.RcodeSuccess
 }
 
-// accept needs the pool's mutex, as does giveUp once there are attempts.
+// accept needs the pool's mutex, as does giveUp.
 func (r *race) accept(winner *attempt, backup bool) Result {
 	result := winner.result
 	result.Backup = backup && (r.reserve.Answer == nil || !r.allPassed(winner.peer))

@@ -1,0 +1,71 @@
+package race
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// Patience is the age at which a race counts as stalled, whatever its prospects.
+const Patience = time.Second
+
+// Manner is how a question is asked.
+type Manner struct {
+	// TCP starts over TCP.
+	TCP bool
+	// Client is as in [exchange.Request].
+	Client netip.Addr
+	// Failover lists good replies that count only if no upstream has another.
+	Failover Codes
+	// Patience, unless 0, replaces [Patience].
+	Patience time.Duration
+	// Trace, unless nil, is told each event, in order. It must not block, nor
+	// call the pool.
+	Trace func(health.Event)
+}
+
+// Result is the end of a race.
+type Result struct {
+	// Answer is never nil. After a failure it is the most useful thing to tell
+	// the client: a truncated reply, an upstream's response code, or SERVFAIL.
+	Answer *wire.Answer
+	// Codes describes the reply behind Answer, and is 0 if there was none.
+	Codes Codes
+	// Backup marks an answer that an upstream with more say might have disputed.
+	Backup bool
+	// Err says why there is no good answer.
+	Err error
+}
+
+// Asker hears how a race goes. Its methods are called one at a time, with no lock
+// held, and never by the goroutine that is in [Pool.Start]. They must not block.
+type Asker interface {
+	// Stalled is called at most once, when all upstreams are silent or failing or
+	// patience has run out. The race goes on.
+	Stalled()
+	// Landed is called once, and last.
+	Landed(Result, *burst.Burst)
+}
+
+// Ask is Start for a caller that can wait. stalled may be nil.
+func (p *Pool) Ask(key wire.Key, manner Manner, stalled func()) Result {
+	w := waiter{stalled, make(chan Result, 1)}
+	p.Start(key, manner, w, nil)
+	return <-w.result
+}
+
+type waiter struct {
+	stalled func()
+	result  chan Result
+}
+
+func (w waiter) Landed(result Result, _ *burst.Burst) { w.result <- result }
+
+func (w waiter) Stalled() {
+	if w.stalled != nil {
+		w.stalled()
+	}
+}
