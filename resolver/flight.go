@@ -3,6 +3,7 @@ package resolver
 import (
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -22,6 +23,7 @@ type flight struct {
 	home, asking *forward
 	client       netip.Addr
 	tcp          bool
+	start        time.Duration
 	// backup is set once the question has rested on a backup's word.
 	backup bool
 
@@ -113,7 +115,7 @@ func (f *forward) spareFlight(req *request) *flight {
 // newFlight needs f.mu.
 func (f *forward) newFlight(req *request, key wire.Key) *flight {
 	b := req.route.block
-	fl := &flight{key: key, block: b, store: b.cacheFor(req.Name()), home: f, client: req.client.Addr.Addr(), tcp: req.client.TCP}
+	fl := &flight{key: key, block: b, store: b.cacheFor(req.Name()), home: f, client: req.client.Addr.Addr(), tcp: req.client.TCP, start: req.start}
 	fl.waiters = fl.first[:0]
 	f.flights[key] = fl
 	b.resolver.crowd.flights.Add(1)
@@ -126,6 +128,9 @@ func (fl *flight) ask(f *forward, b *burst.Burst) {
 	manner.Client = fl.client
 	if c := fl.block.config.Cache; c != nil && c.VerifyStale {
 		manner.Patience = c.VerifyTimeout
+	}
+	if fl.asking != nil {
+		manner.Spent = fl.block.resolver.now() - fl.start
 	}
 	fl.asking = f
 	f.pool.Start(fl.key, manner, fl, b)

@@ -84,8 +84,10 @@ func (f *forward) passTo(key wire.Key, result race.Result) *forward {
 // waits to tell what happened.
 func (f *forward) trace(key wire.Key, tcp bool) (race.Result, []health.Event) {
 	var events []health.Event
-	for backup := false; ; {
+	var spent time.Duration
+	for backup, start := false, time.Now(); ; spent = time.Since(start) {
 		manner := f.manner(tcp)
+		manner.Spent = spent
 		manner.Trace = func(e health.Event) { events = append(events, e) }
 		result := f.pool.Ask(key, manner, nil)
 		backup = backup || result.Backup

@@ -20,6 +20,8 @@ type Query struct {
 	*dns.Msg
 	TCP  bool
 	From netip.AddrPort
+	// ServerName is the name asked for in a TLS handshake.
+	ServerName string
 }
 
 // Name is the queried name.
@@ -114,7 +116,7 @@ func Listen(addr netip.AddrPort) (*net.UDPConn, *net.TCPListener, error) {
 }
 
 // Serve serves on sockets that are already open, and takes them over.
-func Serve(packets *net.UDPConn, stream *net.TCPListener, script Script) *Server {
+func Serve(packets *net.UDPConn, stream net.Listener, script Script) *Server {
 	s := &Server{Addr: packets.LocalAddr().(*net.UDPAddr).AddrPort()}
 	s.Addr = netip.AddrPortFrom(s.Addr.Addr().Unmap(), s.Addr.Port())
 	s.Set(script)
@@ -134,7 +136,7 @@ func (s *Server) Set(script Script) { s.script.Store(&script) }
 
 func (s *Server) handle(w dns.ResponseWriter, m *dns.Msg) {
 	s.Queries.Add(1)
-	q := Query{Msg: m, TCP: w.RemoteAddr().Network() == "tcp", From: netip.MustParseAddrPort(w.RemoteAddr().String())}
+	q := Query{Msg: m, TCP: w.RemoteAddr().Network() == "tcp", From: netip.MustParseAddrPort(w.RemoteAddr().String()), ServerName: serverName(w)}
 	if reply := (*s.script.Load())(q); reply != nil {
 		_ = w.WriteMsg(reply) // the client may have lost interest
 	}

@@ -227,3 +227,18 @@ func TestDeferredRepliesOfABurstAllLeave(t *testing.T) {
 		p.want(text(i))
 	}
 }
+
+func TestConnectionEndsAfterItsLastQueryIsAnswered(t *testing.T) {
+	addr := at("127.0.0.1", freePort(t))
+	l := bind(t, addr, Options{})
+	l.SetTimeouts(Timeouts{MaxQueries: 2})
+	l.Serve(echo)
+	p := dial(t, "tcp", "", addr)
+	p.echoes("first")
+	p.send("Later")
+	p.send(strings.Repeat("too many", 100))
+	p.want("Later")
+	if rest, err := io.ReadAll(p); len(rest) > 0 || err != nil {
+		t.Errorf("after the last reply came %q and %v", rest, err)
+	}
+}

@@ -33,11 +33,14 @@ type Timeouts struct {
 	Read, Idle time.Duration
 	// Write is for reading a reply.
 	Write time.Duration
+	// MaxQueries, unless 0, closes a connection once so many have been answered.
+	MaxQueries int
 }
 
 // SetTimeouts takes effect at each connection's next wait.
 func (l *Listener) SetTimeouts(t Timeouts) {
-	l.timeouts.Store(&Timeouts{Read: cmp.Or(t.Read, tcpIdleTime), Idle: cmp.Or(t.Idle, tcpIdleTime), Write: cmp.Or(t.Write, tcpWriteTime)})
+	t.Read, t.Idle, t.Write = cmp.Or(t.Read, tcpIdleTime), cmp.Or(t.Idle, tcpIdleTime), cmp.Or(t.Write, tcpWriteTime)
+	l.timeouts.Store(&t)
 }
 
 type tcpConn struct {
@@ -61,7 +64,8 @@ type tcpConn struct {
 func (c *tcpConn) serve(h Handler, client *Client) {
 	in := bufio.NewReaderSize(c, 256)
 	var packet []byte
-	for {
+	var spent bool
+	for queries := 1; !spent; queries++ {
 		// Wait for room, so that Expect never has to.
 		c.owed <- struct{}{}
 		<-c.owed
@@ -71,13 +75,26 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 			break
 		}
 		c.answer(func(out []byte) []byte { return h(out, packet, client) })
+		limit := c.listener.timeouts.Load().MaxQueries
+		spent = limit > 0 && queries >= limit
 	}
 	// A client that has closed its half is still owed its replies.
 	for range maxPipelined {
 		c.owed <- struct{}{}
 	}
 	c.out.wait()
+	if spent {
+		c.hangUp()
+	}
 	c.Close()
+}
+
+// hangUp lets the client take its replies. Closing with queries unread would reset
+// the connection, and lose those that are still on their way.
+func (c *tcpConn) hangUp() {
+	if c.CloseWrite() == nil && c.SetReadDeadline(time.Now().Add(c.listener.timeouts.Load().Write)) == nil {
+		_, _ = io.Copy(io.Discard, c) // however it ends, the connection is closed next
+	}
 }
 
 // read returns the next query, reusing buf. Like the kernel with a datagram, it

@@ -22,6 +22,9 @@ type Manner struct {
 	Failover Codes
 	// Patience, unless 0, replaces [Patience].
 	Patience time.Duration
+	// Spent is how long the question has already waited for other pools. It counts
+	// against patience and the deadline.
+	Spent time.Duration
 	// Trace, unless nil, is told each event, in order. It must not block, nor
 	// call the pool.
 	Trace func(health.Event)

@@ -79,7 +79,8 @@ type peer struct {
 	since        time.Time
 	counts       health.Counts
 	// fault is the latest error, unless there has been a reply since.
-	fault error
+	fault  error
+	warned time.Time
 	// stopLoopCheck is nil until a check has started.
 	stopLoopCheck context.CancelFunc
 }

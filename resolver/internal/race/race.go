@@ -59,6 +59,8 @@ type progress struct {
 	first    [1]attempt // most races need no more
 	// stallAt is zero once the asker has been told.
 	stallAt time.Time
+	// endAt is zero unless [Manner.Spent] ends it before the plan would.
+	endAt   time.Time
 	failure Result
 	// reserve is the latest reply that was one of [Manner.Failover].
 	reserve Result
@@ -96,7 +98,10 @@ func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
 		return
 	}
 	r.key, r.manner, r.asker, r.attempts = key, manner, asker, r.first[:0]
-	r.stallAt = now.Add(cmp.Or(max(manner.Patience, 0), Patience))
+	r.stallAt = now.Add(cmp.Or(max(manner.Patience, 0), Patience) - manner.Spent)
+	if manner.Spent > 0 {
+		r.endAt = now.Add(health.Deadline - manner.Spent)
+	}
 	m := r.next(now)
 	if m.kind == send {
 		r.launch(m.step, now, b)
@@ -158,6 +163,9 @@ func (r *race) next(now time.Time) move {
 	case len(r.inbox) > 0:
 		return move{kind: collect}
 	}
+	if !r.endAt.IsZero() && !now.Before(r.endAt) {
+		now = now.Add(r.manner.Spent) // the plan then settles for what it has
+	}
 	step := r.plan.Next(now)
 	if step.Probe {
 		r.wakeProber()
@@ -170,12 +178,12 @@ func (r *race) next(now time.Time) move {
 		return move{send, step}
 	case health.Wait:
 	}
-	if !r.stallAt.IsZero() {
-		if step.Stalled || !now.Before(r.stallAt) {
-			return move{stall, step}
-		}
-		if r.stallAt.Before(step.Until) {
-			step.Until = r.stallAt
+	if !r.stallAt.IsZero() && (step.Stalled || !now.Before(r.stallAt)) {
+		return move{stall, step}
+	}
+	for _, at := range [...]time.Time{r.stallAt, r.endAt} {
+		if !at.IsZero() && at.Before(step.Until) {
+			step.Until = at
 		}
 	}
 	r.traceHold()

@@ -10,8 +10,13 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/exchange"
 )
 
-// maxChanges is how many of its latest changes a pool remembers.
-const maxChanges = 64
+const (
+	// maxChanges is how many of its latest changes a pool remembers.
+	maxChanges = 64
+	// warningGap spaces the warnings about an upstream whose handshakes fail now
+	// and then, as behind a load balancer with one bad backend.
+	warningGap = time.Minute
+)
 
 // Report describes the pool as it is now.
 func (p *Pool) Report() health.SetReport {
@@ -47,7 +52,8 @@ func (p *Pool) noteFault(peer *peer, err error) {
 		if err != nil && !errors.Is(err, exchange.ErrTLS) {
 			return
 		}
-	} else if errors.Is(err, exchange.ErrTLS) {
+	} else if errors.Is(err, exchange.ErrTLS) && time.Since(peer.warned) >= warningGap {
+		peer.warned = time.Now()
 		p.Logger.Warn("cannot reach an upstream over TLS; check tls, tls_servername and its certificate",
 			slog.String("upstreams", p.Name), slog.String("to", peer.to), slog.String("error", err.Error()))
 	}

@@ -41,6 +41,9 @@ func (r *race) traceSend(step health.Step) {
 	} else if step.Action == health.Failover {
 		e = health.Event{Kind: health.EventFailover, Why: "an upstream that was asked has failed the query or is down"}
 	}
+	if a.Fresh {
+		e.Why += "; from a new source port"
+	}
 	for _, s := range r.Statuses() {
 		if s.Addr == step.To && (s.State != health.Up || s.Tier != health.Ready) {
 			e.Why += fmt.Sprintf("; this one is %v and %v: %s", s.State, s.Tier, s.Why())

@@ -1,0 +1,213 @@
+package race_test
+
+import (
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/exchange"
+	"github.com/keeldns/keeldns/resolver/internal/race"
+)
+
+// patience only ends a test that has already failed.
+const patience = 20 * time.Second
+
+var transports = []string{"udp", "tcp", "tls"}
+
+// wired is a stage on real sockets, in real time.
+type wired struct {
+	stage
+	transport string
+	ca        dnstest.Authority
+	// presented is the certificate of every server.
+	presented atomic.Pointer[tls.Certificate]
+}
+
+func newWired(t *testing.T, transport string, scripts ...dnstest.Script) *wired {
+	w := &wired{stage: stage{T: t, registry: prometheus.NewRegistry()}, transport: transport, ca: dnstest.NewAuthority()}
+	w.presented.Store(new(w.ca.Issue("dns.test", time.Hour)))
+	var upstreams []health.Upstream
+	configs := make(map[netip.AddrPort]*tls.Config)
+	for _, script := range scripts {
+		addr := w.serve(script)
+		upstreams = append(upstreams, health.Upstream{Addr: addr, TLS: transport == "tls"})
+		configs[addr] = &tls.Config{ServerName: "dns.test", RootCAs: w.ca.Pool()}
+	}
+	w.Pool = race.NewPool(race.Options{
+		Name: "set", ForceTCP: transport == "tcp", Logger: slog.New(slog.NewTextHandler(&w.logs, nil)), Metrics: race.NewMetrics(w.registry),
+		Dial: func(addr netip.AddrPort, stray func()) race.Transport { return exchange.New(addr, 0, stray) },
+	})
+	t.Cleanup(w.Close)
+	w.SetTLS(configs)
+	w.Update(upstreams, replicas)
+	return w
+}
+
+// serve starts a server that fails the test if it is asked over another transport.
+func (w *wired) serve(script dnstest.Script) netip.AddrPort {
+	strict := func(q dnstest.Query) *dns.Msg {
+		if q.TCP != (w.transport != "udp") || (q.ServerName == "dns.test") != (w.transport == "tls") {
+			w.Errorf("%s was not asked over %s", q.Name(), w.transport)
+		}
+		return script(q)
+	}
+	var server *dnstest.Server
+	var err error
+	if w.transport == "tls" {
+		server, err = dnstest.StartTLS("127.0.0.1", &tls.Config{
+			SessionTicketsDisabled: true,
+			GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return w.presented.Load(), nil },
+		}, strict)
+	} else {
+		server, err = dnstest.Start("127.0.0.1", strict)
+	}
+	if err != nil {
+		w.Fatal(err)
+	}
+	w.Cleanup(server.Close)
+	return server.Addr
+}
+
+func (w *wired) until(what string, done func() bool) {
+	w.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * ms) {
+		if time.Now().After(deadline) {
+			w.Fatalf("never %s: %+v", what, w.Report())
+		}
+	}
+}
+
+func (w *wired) askNew() {
+	w.Helper()
+	w.names++
+	w.want(fmt.Sprintf("q%d.test.", w.names), ok, patience)
+}
+
+// Behind a ClusterIP each flow is pinned to a backend. Here all that are open lead
+// to a dead one, and so do the first few that a name is sent on.
+func TestHedgesToAClusterIPTakeNewFlows(t *testing.T) {
+	const idle, unlucky = 24, 2
+	for _, transport := range transports {
+		t.Run(transport, func(t *testing.T) {
+			var mu sync.Mutex
+			pinned, flows := make(map[netip.AddrPort]bool), make(map[string][]netip.AddrPort)
+			w := newWired(t, transport, func(q dnstest.Query) *dns.Msg {
+				if strings.HasPrefix(q.Name(), "warm") {
+					time.Sleep(20 * ms) // so that each needs a connection of its own
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				dead := pinned[q.From]
+				if pinned[q.From] = true; !strings.HasPrefix(q.Name(), "q") {
+					return healthy(q)
+				}
+				if slices.Contains(flows[q.Name()], q.From) {
+					t.Errorf("%s was sent twice from %v", q.Name(), q.From)
+				}
+				if flows[q.Name()] = append(flows[q.Name()], q.From); dead || len(flows[q.Name()]) <= unlucky {
+					return nil
+				}
+				return healthy(q)
+			})
+			var warm sync.WaitGroup
+			for i := range idle {
+				warm.Go(func() { w.want(fmt.Sprintf("warm%d.test.", i), ok, patience) })
+			}
+			warm.Wait()
+			for range 4 {
+				for range 60 { // earns back the hedges spent so far
+					w.want("fill.test.", ok, patience)
+				}
+				w.askNew()
+			}
+		})
+	}
+}
+
+func TestSilentServerIsLeftAndProbedBackOverEveryTransport(t *testing.T) {
+	for _, transport := range transports {
+		t.Run(transport, func(t *testing.T) {
+			var dead atomic.Bool
+			dead.Store(true)
+			w := newWired(t, transport, func(q dnstest.Query) *dns.Msg {
+				if dead.Load() {
+					return nil
+				}
+				return healthy(q)
+			}, healthy)
+			w.until("doubted", func() bool {
+				w.askNew()
+				return w.Statuses()[0].State >= health.Suspect
+			})
+			dead.Store(false)
+			w.until("back", func() bool { return w.Statuses()[0].State < health.Suspect && w.Statuses()[0].RTT > 0 })
+		})
+	}
+}
+
+func TestRefusedCertificateIsReportedUntilItIsReplaced(t *testing.T) {
+	var ignore atomic.Bool
+	w := newWired(t, "tls", func(q dnstest.Query) *dns.Msg {
+		if ignore.Load() {
+			return nil // on the connections that were verified earlier
+		}
+		return healthy(q)
+	})
+	good, expired := w.presented.Load(), new(w.ca.Issue("dns.test", -time.Hour))
+	fault := func() string { return w.Report().Upstreams[0].Fault }
+	for range 2 {
+		w.askNew()
+		w.presented.Store(expired)
+		ignore.Store(true)
+		w.until("refused", func() bool {
+			return w.ask("a.test.").Err != nil && strings.Contains(fault(), "certificate has expired")
+		})
+		w.presented.Store(good)
+		ignore.Store(false)
+		w.until("accepted", func() bool { return w.ask("a.test.").Err == nil && fault() == "" })
+	}
+	if logs := w.logs.take(); strings.Count(logs, "cannot reach an upstream over TLS") != 1 {
+		t.Errorf("want one warning within a minute:\n%s", logs)
+	}
+}
+
+// Races are reused, and the losers' replies keep coming after they have landed.
+func TestNoQuestionGetsAnothersAnswer(t *testing.T) {
+	for _, transport := range transports {
+		t.Run(transport, func(t *testing.T) {
+			var served atomic.Int64
+			uneven := func(q dnstest.Query) *dns.Msg {
+				if served.Add(1)%7 == 0 {
+					time.Sleep(12 * ms)
+				}
+				return q.Reply(dns.RcodeSuccess, "@ 30 IN CNAME for."+q.Name())
+			}
+			w := newWired(t, transport, uneven, uneven)
+			var clients sync.WaitGroup
+			for c := range 16 {
+				clients.Go(func() {
+					for i := range 40 {
+						name := fmt.Sprintf("c%d-%d.test.", c, i)
+						o := w.ask(name)
+						if m, err := o.Answer.Msg(); o.Err != nil || err != nil || m.Answer[0].(*dns.CNAME).Target != "for."+name {
+							t.Errorf("%s got %v (%v, %v)", name, m, o.Err, err)
+						}
+					}
+				})
+			}
+			clients.Wait()
+		})
+	}
+}
