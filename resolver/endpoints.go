@@ -93,6 +93,7 @@ func (r *Resolver) timeouts(e *endpoint) (t listen.Timeouts) {
 	for _, b := range r.blocks {
 		if own := b.config.Timeouts; slices.ContainsFunc(*e.routes.Load(), func(rt *route) bool { return rt.block == b }) {
 			t.Read, t.Idle, t.Write = cmp.Or(own.Read, t.Read), cmp.Or(own.Idle, t.Idle), cmp.Or(own.Write, t.Write)
+			t.MaxQueries = cmp.Or(own.MaxQueries, t.MaxQueries)
 		}
 	}
 	return t

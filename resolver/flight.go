@@ -155,6 +155,7 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 	hit, from := cache.Hit{Answer: result.Answer, TTL: wire.OwnTTLs}, fromUpstream
 	if fl.store != nil {
 		hit.TTL = fl.store.Store(fl.key, result.Answer, fl.backup, r.now())
+		fl.block.overrule(fl.key)
 	}
 	if result.Err != nil {
 		if old, ok := fl.fallback(); ok {

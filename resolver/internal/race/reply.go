@@ -20,7 +20,8 @@ const (
 
 var (
 	errNoUpstream = errors.New("no upstream is usable")
-	errNoReply    = errors.New("no upstream replied in time")
+	// Corefiles match the last words in `errors { consolidate }`.
+	errNoReply = errors.New("no upstream replied in time: i/o timeout")
 )
 
 // Codes is a set of the response codes that fit in a header, and of NoData.

@@ -192,7 +192,7 @@ func TestNoQuestionGetsAnothersAnswer(t *testing.T) {
 				if served.Add(1)%7 == 0 {
 					time.Sleep(12 * ms)
 				}
-				return q.Reply(dns.RcodeSuccess, "@ 30 IN CNAME for."+q.Name())
+				return q.Reply(dns.RcodeSuccess, "@ 30 IN CNAME "+q.Name())
 			}
 			w := newWired(t, transport, uneven, uneven)
 			var clients sync.WaitGroup
@@ -201,7 +201,7 @@ func TestNoQuestionGetsAnothersAnswer(t *testing.T) {
 					for i := range 40 {
 						name := fmt.Sprintf("c%d-%d.test.", c, i)
 						o := w.ask(name)
-						if m, err := o.Answer.Msg(); o.Err != nil || err != nil || m.Answer[0].(*dns.CNAME).Target != "for."+name {
+						if m, err := o.Answer.Msg(); o.Err != nil || err != nil || m.Answer[0].(*dns.CNAME).Target != name {
 							t.Errorf("%s got %v (%v, %v)", name, m, o.Err, err)
 						}
 					}
