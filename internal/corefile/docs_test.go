@@ -53,15 +53,21 @@ func TestExamplesInTheReference(t *testing.T) {
 
 func TestTheReferenceIsComplete(t *testing.T) {
 	page := reference(t)
-	for _, name := range supported(directives) {
-		if !strings.Contains(page, "\n### "+name+"\n") {
-			t.Errorf("%s has no section", name)
-		}
+	options := map[string][]string{
+		"bind": supported(bindForms), "cache": supported(cacheForms), "forward": supported(forwardForms),
+		"hosts": supported(hostsForms), "template": supported(templateForms), "dns64": supported(dns64Forms),
+		"errors": supported(errorsForms), "timeouts": supported(timeoutForms), "log": placeholders,
 	}
-	for _, names := range [][]string{supported(bindForms), supported(cacheForms), supported(forwardForms)} {
-		for _, name := range names {
-			if !strings.Contains(page, "`"+name) {
-				t.Errorf("%s is not described", name)
+	for _, name := range append(supported(directives), "import") {
+		_, section, _ := strings.Cut(page, "\n### "+name+"\n")
+		section, _, _ = strings.Cut(section, "\n##")
+		_, example, _ := strings.Cut(section, "**Example**")
+		if !strings.Contains(section, "**Syntax**") || !strings.Contains(section, "**Default:**") || !strings.Contains(example, "    "+name) {
+			t.Errorf("%s lacks a section with its syntax, its default and an example", name)
+		}
+		for _, option := range options[name] {
+			if !strings.Contains(section, "`"+option) && !strings.Contains(section, "    "+option) {
+				t.Errorf("%s: %s is not described", name, option)
 			}
 		}
 	}
