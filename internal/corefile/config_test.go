@@ -229,7 +229,6 @@ func TestNotes(t *testing.T) {
 		{inBlock("forward . tls://192.0.2.1 {\nprefer_udp\n}"), "f:2: forward: prefer_udp has no effect"},
 		{inBlock("whoami" + forward), "f:2: whoami has no effect"},
 		{inBlock("bufsize 512\nbufsize" + forward), "f:3: bufsize has no effect"},
-		{inBlock("timeouts {\nmaxtcpqueries 5\n}" + forward), "f:3: timeouts: maxtcpqueries has no effect"},
 		{inBlock("dns64 2001:db8::/96 {\ntranslate_all\n}" + forward), "f:2: dns64: as in CoreDNS, options have no effect"},
 		{inBlock("hosts" + forward), "f:2: hosts has no fallthrough"},
 		{inBlock("hosts /missing"), `f:2: hosts: "/missing" does not exist`},

@@ -24,6 +24,7 @@ const local = `. {
         read 5
         write 1m
         idle 2m
+        maxtcpqueries 9
     }
     log A.example "{name} {rcode}" {
         class denial error
@@ -80,7 +81,7 @@ func TestLocalDataAndTheRarerOptions(t *testing.T) {
 	want := resolver.Config{Debug: true, Blocks: []resolver.Block{{
 		Routes: []resolver.Route{{Zone: ".", Addr: netip.MustParseAddrPort("0.0.0.0:53")}},
 		NSID:   "node side", BufSize: 1400, Whoami: true, Errors: true,
-		Timeouts:       resolver.Timeouts{Read: 5 * time.Second, Write: time.Minute, Idle: 2 * time.Minute},
+		Timeouts:       resolver.Timeouts{Read: 5 * time.Second, Write: time.Minute, Idle: 2 * time.Minute, MaxQueries: 9},
 		Logs:           []resolver.LogRule{{Zone: "a.example.", Format: "{name} {rcode}", Classes: resolver.LogDenial | resolver.LogError}},
 		ErrorSummaries: []resolver.ErrorSummary{{Period: 5 * time.Minute, Pattern: ".* timeout$", Level: slog.LevelWarn, ShowFirst: true}},
 		DNS64:          &resolver.DNS64{Prefix: netip.MustParsePrefix("2001:db8::/32"), TranslateAll: true, AllowIPv4: true},

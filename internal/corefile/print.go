@@ -91,6 +91,7 @@ func (p *printer) switches(b resolver.Block) {
 		p.lineIf(t.Read > 0, "read", duration(t.Read))
 		p.lineIf(t.Write > 0, "write", duration(t.Write))
 		p.lineIf(t.Idle > 0, "idle", duration(t.Idle))
+		p.lineIf(t.MaxQueries > 0, "maxtcpqueries", strconv.Itoa(t.MaxQueries))
 		p.end()
 	}
 	p.lineIf(b.Whoami, "whoami")

@@ -95,12 +95,11 @@ func (b *block) timeout(s statement) (err error) {
 	return err
 }
 
-func (b *block) maxTCPQueries(s statement) error {
-	if s.args[0] == "-1" {
+func (b *block) maxTCPQueries(s statement) (err error) {
+	if b.Timeouts.MaxQueries = 0; s.args[0] == "-1" {
 		return nil
 	}
-	b.note(s.at, "timeouts: maxtcpqueries has no effect: a connection takes any number of queries")
-	if _, err := parseNumber(s.args[0], 1, maxNumber); err != nil {
+	if b.Timeouts.MaxQueries, err = parseNumber(s.args[0], 1, maxNumber); err != nil {
 		return fmt.Errorf("%w, or -1 for no limit", err)
 	}
 	return nil
