@@ -2,6 +2,7 @@ package resolver
 
 import (
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"testing"
@@ -44,6 +45,7 @@ type stage struct {
 	*Resolver
 	net      simnet.Net
 	registry *prometheus.Registry
+	logged   logBook
 }
 
 // play runs a scenario against a root block, as changed by setup, whose ordered
@@ -52,7 +54,7 @@ func play(t *testing.T, setup func(*Block), scripts []dnstest.Script, scenario f
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s := &stage{T: t, net: simnet.New(scripts...), registry: prometheus.NewRegistry()}
-		s.Resolver = New(Options{Metrics: s.registry, Standby: true})
+		s.Resolver = New(Options{Logger: slog.New(slog.NewJSONHandler(&s.logged, nil)), Metrics: s.registry, Standby: true})
 		s.dial = s.net.Dial
 		defer func() {
 			time.Sleep(time.Minute) // for flights and sleeping scripts to end
