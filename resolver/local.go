@@ -86,7 +86,7 @@ func (req *request) expand(out []byte, match template.Match, source *local) []by
 		return req.refuse(out, dns.RcodeServerFailure)
 	}
 	counters, server := req.endpoint.resolver.plugins, req.endpoint.server()
-	data := match.Data(req.Header(), req.client.Addr.Addr().String())
+	data := match.Data(req.Header(), req.client.Addr.Addr())
 	counters.templateMatches.WithLabelValues(server, data.Zone, data.Class, data.Type).Inc()
 	m, failure := match.Reply(data)
 	if failure != nil {

@@ -160,14 +160,14 @@ func TestNameInATemplateStaysText(t *testing.T) {
 	})
 }
 
-func TestPartOfAnEscapedByteCannotSwallowATemplatesQuote(t *testing.T) {
-	for _, action := range []string{"{{.Group.first}}", "{{slice .Name 0 1}}", `{{printf "%.1s" .Name}}`, `{{printf "%c" (index .Name 0)}}`} {
+func TestPartOfAnEscapedByteCannotSwallowWhatFollowsIt(t *testing.T) {
+	for _, action := range []string{`{{print .Group.first}}`, "{{slice .Name 0 1}}", `{{printf "%.1s" .Name}}`, `{{printf "%c" (index .Name 0)}}`} {
 		match := `^(?P<first>.)`
 		if !strings.Contains(action, "Group") {
 			match = "."
 		}
-		play(t, templates(Template{Type: dns.TypeTXT, Match: []string{match}, Answer: []string{`a. 60 TXT "` + action + `" "` + action + `" "end"`}}), servers(one), func(s *stage) {
-			s.wantWhole("x.test.", dns.TypeTXT, `NOERROR aa | a. 60 TXT "x" "x" "end"`)
+		play(t, templates(Template{Type: dns.TypeTXT, Match: []string{match}, Answer: []string{`a. 60 TXT ` + action + ` "end"`}}), servers(one), func(s *stage) {
+			s.wantWhole("x.test.", dns.TypeTXT, `NOERROR aa | a. 60 TXT "x" "end"`)
 			s.wantWhole(under(s.T, " ", "test."), dns.TypeTXT, "SERVFAIL")
 		})
 	}

@@ -43,7 +43,7 @@ func agree(t testing.TB, source string) error {
 	if err != nil {
 		return err
 	}
-	got, err := parsed.Execute(ours)
+	got, err := parsed.Execute(ours, func(string) error { return nil })
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package gotext
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 // run is one execution.
 type run struct {
 	out strings.Builder
+	vet func(string) error
 	// variables are those in scope, the innermost last.
 	variables []variable
 }
@@ -21,9 +23,9 @@ type variable struct {
 	value Value
 }
 
-// Execute runs t on data.
-func (t *Template) Execute(data Struct) (string, error) {
-	r := run{variables: []variable{{"$", data}}}
+// Execute runs t on data. It stops at the first action whose text vet refuses.
+func (t *Template) Execute(data Struct, vet func(text string) error) (string, error) {
+	r := run{vet: vet, variables: []variable{{"$", data}}}
 	err := r.list(data, t.root)
 	return r.out.String(), err
 }
@@ -56,7 +58,7 @@ func (r *run) action(dot Value, pipe *parse.PipeNode) error {
 		text, err = format("%v", v)
 	}
 	r.out.WriteString(text)
-	return err
+	return cmp.Or(err, r.vet(text))
 }
 
 // branch runs an if, a with or a range.

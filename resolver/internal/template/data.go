@@ -1,6 +1,8 @@
 package template
 
 import (
+	"net/netip"
+	"regexp"
 	"strconv"
 
 	"github.com/miekg/dns"
@@ -14,34 +16,46 @@ type Data struct {
 	// Personal is set once an action has read what holds for one query only.
 	Personal bool
 
-	name, regex, remote string
-	qtype, class        uint16
-	groups              gotext.List
-	named               gotext.Map
-	query               dns.MsgHdr
+	name         string
+	pattern      *regexp.Regexp
+	remote       netip.Addr
+	qtype, class uint16
+	groups       gotext.List // nil until needed
+	query        dns.MsgHdr
 }
 
 // Data gathers what is known of a query that has [Match.Matched].
-func (m Match) Data(query dns.MsgHdr, remote string) *Data {
+func (m Match) Data(query dns.MsgHdr, remote netip.Addr) *Data {
 	specific := func(asked, own uint16) uint16 {
 		if asked == dns.TypeANY {
 			return own
 		}
 		return asked
 	}
-	d := &Data{
+	return &Data{
 		Zone: m.zone.String(), Class: dns.ClassToString[specific(m.key.Class(), m.Class)], Type: dns.TypeToString[specific(m.key.Type(), m.Type)],
-		name: m.key.Owner().String(), regex: m.pattern.String(), remote: remote,
-		qtype: m.key.Type(), class: m.key.Class(), named: make(gotext.Map), query: query,
+		name: m.name, pattern: m.pattern, remote: remote,
+		qtype: m.key.Type(), class: m.key.Class(), query: query,
 	}
-	d.groups = m.pattern.FindStringSubmatch(d.name)
-	for i, label := range m.pattern.SubexpNames() {
-		d.named[strconv.Itoa(i)] = d.groups[i]
-		if label != "" {
-			d.named[label] = d.groups[i]
+}
+
+// submatches runs the pattern again, which most templates never need.
+func (d *Data) submatches() gotext.List {
+	if d.groups == nil {
+		d.groups = d.pattern.FindStringSubmatch(d.name)
+	}
+	return d.groups
+}
+
+func (d *Data) named() gotext.Map {
+	named, labels := make(gotext.Map), d.pattern.SubexpNames()
+	for i, group := range d.submatches() {
+		named[strconv.Itoa(i)] = group
+		if labels[i] != "" {
+			named[labels[i]] = group
 		}
 	}
-	return d
+	return named
 }
 
 // field has the names that CoreDNS gives its data.
@@ -56,11 +70,11 @@ func (d *Data) field(name string) gotext.Value {
 	case "Type":
 		return gotext.String(d.Type)
 	case "Regex":
-		return gotext.String(d.regex)
+		return gotext.String(d.pattern.String())
 	case "Match":
-		return d.groups
+		return d.submatches()
 	case "Group":
-		return d.named
+		return d.named()
 	case "Question":
 		return gotext.Struct(d.question)
 	case "Message":
@@ -68,7 +82,7 @@ func (d *Data) field(name string) gotext.Value {
 		return gotext.Struct(d.message)
 	case "Remote":
 		d.Personal = true
-		return gotext.String(d.remote)
+		return gotext.String(d.remote.String())
 	case "Meta": // empty for every label, as in a CoreDNS without its metadata plugin
 		return gotext.Func(func([]gotext.Value) (gotext.Value, error) { return gotext.String(""), nil })
 	}

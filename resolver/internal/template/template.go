@@ -17,8 +17,12 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
-// defaultTTL is for a record that states none.
-const defaultTTL = 3600
+const (
+	// defaultTTL is for a record that states none.
+	defaultTTL = 3600
+	// everything is the pattern of a rule that has none.
+	everything = ".*"
+)
 
 var sectionNames = [...]string{"answer", "authority", "additional"}
 
@@ -47,7 +51,7 @@ func Compile(r Rule) (*Template, error) {
 		return nil, fmt.Errorf("a template cannot give the extended response code %s", wire.RcodeName(r.Rcode))
 	}
 	if len(r.Match) == 0 {
-		r.Match = []string{".*"}
+		r.Match = []string{everything}
 	}
 	t := &Template{Rule: r}
 	for _, source := range r.Match {
@@ -59,7 +63,7 @@ func Compile(r Rule) (*Template, error) {
 	}
 	for section, sources := range r.Records {
 		for _, source := range sources {
-			parsed, err := gotext.Parse(source, new(Data).field)
+			parsed, err := gotext.Parse(source, (&Data{pattern: t.patterns[0]}).field)
 			if err != nil {
 				return nil, &Error{Section: sectionNames[section], Source: source, Err: err}
 			}
@@ -73,6 +77,7 @@ func Compile(r Rule) (*Template, error) {
 type Match struct {
 	*Template
 	key  wire.Key
+	name string
 	zone wire.Zone
 	// pattern is nil if none matched and the template does not fall through.
 	pattern *regexp.Regexp
@@ -94,8 +99,9 @@ func Find(templates []*Template, key wire.Key) (Match, bool) {
 		if name == "" {
 			name = key.Owner().String()
 		}
+		m.name = name
 		for _, m.pattern = range t.patterns {
-			if m.pattern.MatchString(name) {
+			if m.pattern.String() == everything || m.pattern.MatchString(name) {
 				return m, true
 			}
 		}
@@ -131,7 +137,7 @@ func (m Match) Reply(d *Data) (*dns.Msg, *Error) {
 	for section, records := range [...]*[]dns.RR{&reply.Answer, &reply.Ns, &reply.Extra} {
 		for i, t := range m.texts[section] {
 			var rr dns.RR
-			line, err := t.Execute(d.field)
+			line, err := t.Execute(d.field, wholeEscapes)
 			executed := err == nil
 			if executed {
 				rr, err = parseRecord(line, d.groups)
@@ -145,13 +151,21 @@ func (m Match) Reply(d *Data) (*dns.Msg, *Error) {
 	return reply, nil
 }
 
+// wholeEscapes refuses a part of a name that ends inside an escaped byte. Its
+// backslash would take with it whatever the template has next.
+func wholeEscapes(text string) error {
+	if rest := strings.TrimRight(text, "0123456789"); strings.HasSuffix(rest, `\`) && len(text)-len(rest) < len("000") {
+		return errors.New("a part of the name ends inside an escaped byte")
+	}
+	return nil
+}
+
 // parseRecord reads a line that was made from groups. Unlike dns.NewRR, it opens
 // no file for $INCLUDE.
 func parseRecord(line string, groups []string) (dns.RR, error) {
-	for _, group := range groups {
-		// Its backslash would take with it whatever the template has next.
-		if at := strings.LastIndexByte(group, '\\'); at >= 0 && at+len(`\000`) > len(group) {
-			return nil, errors.New("a group of the pattern ends inside an escaped byte of the name")
+	for _, group := range groups { // an action may have put more behind one
+		if err := wholeEscapes(group); err != nil {
+			return nil, err
 		}
 	}
 	parser := dns.NewZoneParser(strings.NewReader(line+"\n"), ".", "")
