@@ -59,6 +59,8 @@ type Resolver struct {
 
 	_     [64]byte // what is above is read by every hit, and what is below is written by misses
 	crowd crowd
+
+	audience audience
 	// background counts flights, followers of hosts files, and the timers that close unused pools.
 	background sync.WaitGroup
 

@@ -245,6 +245,9 @@ func (req *request) account(reply []byte, kind wire.Kind, from origin) {
 	if tap := r.tap.Load(); tap != nil {
 		(*tap)(sighting{wire.Key(req.Key()), req.client.Addr.Addr(), req.route, wire.Rcode(reply), from, took})
 	}
+	if took >= SlowLookup {
+		r.audience.noteSlow(sighting{wire.Key(req.Key()), req.client.Addr.Addr(), req.route, wire.Rcode(reply), from, took})
+	}
 	if req.route != nil && req.route.block.logs != nil {
 		req.log(reply, kind, from, took)
 	}
