@@ -1,7 +1,8 @@
 package dnstest
 
 import (
-	"crypto/ed25519"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -72,7 +73,7 @@ func PEM(c tls.Certificate) (cert, key string) {
 
 // sign makes a key and its certificate, which signs itself if issuer is nil.
 func sign(template *x509.Certificate, issuer *tls.Certificate) tls.Certificate {
-	key := ed25519.NewKeyFromSeed([]byte(rand.Text() + rand.Text())[:ed25519.SeedSize])
+	key := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	if issuer == nil {
 		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
@@ -81,7 +82,7 @@ func sign(template *x509.Certificate, issuer *tls.Certificate) tls.Certificate {
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: must(x509.ParseCertificate(der))}
 }
 
-func must[T []byte | *x509.Certificate](value T, err error) T {
+func must[T []byte | *x509.Certificate | *ecdsa.PrivateKey](value T, err error) T {
 	if err != nil {
 		panic(fmt.Sprintf("dnstest: %v", err))
 	}

@@ -56,6 +56,8 @@ type Client struct {
 	pooled, fresh *lane
 	// largeReplies has an element for each that is being read, or is with its caller.
 	largeReplies chan struct{}
+	// handshakes has an element for each that is under way.
+	handshakes chan struct{}
 }
 
 // New returns a client that has opened nothing yet. Its sockets will have mark.
@@ -67,6 +69,7 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 	c.tcpDialer = withSmallWindow(c.dialer)
 	c.pooled, c.fresh = newLane(maxTCPConns), newLane(maxFreshTCPConns)
 	c.largeReplies = make(chan struct{}, maxLargeReplies)
+	c.handshakes, c.tcp.freed = make(chan struct{}, maxHandshakes), make(chan *tcpConn)
 	return c
 }
 

@@ -32,6 +32,9 @@ const (
 )
 
 type tcpPool struct {
+	// freed hands a connection straight to a request that waits for a handshake.
+	freed chan *tcpConn
+
 	mu   sync.Mutex
 	idle []*tcpConn
 }
@@ -41,6 +44,7 @@ type tcpConn struct {
 	tls    *tls.Config // nil for plain text
 	ids    randomIDs
 	opened time.Time
+	used   bool
 	expiry *time.Timer
 }
 
@@ -61,33 +65,51 @@ func withSmallWindow(d net.Dialer) net.Dialer {
 }
 
 func (c *Client) exchangeTCP(ctx context.Context, req *tcpRequest) ([]byte, error) {
-	if !req.Fresh && !req.Probe {
-		// The server may have closed an idle connection, which is no failure.
-		if conn := c.tcp.take(); conn != nil && conn.tls != req.TLS {
+	for reuse := !req.Fresh && !req.Probe; ; reuse = false {
+		conn, err := c.connection(ctx, req, reuse)
+		if err != nil {
+			return nil, err
+		}
+		if conn.tls != req.TLS {
 			conn.Close()
-		} else if conn != nil {
-			if reply, err := c.roundTrip(ctx, conn, req); err == nil || ctx.Err() != nil {
-				return reply, err
-			}
+			continue
+		}
+		// The server may have closed an idle connection, which is no failure.
+		used := conn.used
+		if reply, err := c.roundTrip(ctx, conn, req); err == nil || ctx.Err() != nil || !used {
+			return reply, c.markAlert(err)
 		}
 	}
-	conn, err := c.connect(ctx, req.TLS)
+}
+
+// connection returns a new connection or, with reuse, one that is free sooner.
+func (c *Client) connection(ctx context.Context, req *tcpRequest, reuse bool) (*tcpConn, error) {
+	var freed chan *tcpConn
+	if reuse {
+		if conn := c.tcp.take(); conn != nil {
+			return conn, nil
+		}
+		freed = c.tcp.freed
+	}
+	if req.TLS != nil && !req.Probe {
+		select {
+		case c.handshakes <- struct{}{}:
+			defer c.holdHandshake()()
+		case conn := <-freed:
+			return conn, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	plain, err := c.tcpDialer.DialTCP(ctx, "tcp", c.source, c.addr)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := c.roundTrip(ctx, &tcpConn{Conn: conn, tls: req.TLS, opened: time.Now()}, req)
-	return reply, c.markAlert(err)
-}
-
-func (c *Client) connect(ctx context.Context, config *tls.Config) (net.Conn, error) {
-	conn, err := c.tcpDialer.DialTCP(ctx, "tcp", c.source, c.addr)
-	switch {
-	case err != nil:
-		return nil, err
-	case config != nil:
-		return c.secure(ctx, conn, config)
+	conn := &tcpConn{Conn: plain, tls: req.TLS, opened: time.Now()}
+	if req.TLS != nil {
+		conn.Conn, err = c.secure(ctx, plain, req.TLS)
 	}
-	return conn, nil
+	return conn, err
 }
 
 // roundTrip sends one request, and then returns conn to the pool or closes it.
@@ -144,9 +166,19 @@ func (p *tcpPool) take() *tcpConn {
 }
 
 func (p *tcpPool) put(conn *tcpConn) {
+	if time.Since(conn.opened) >= tcpAge {
+		conn.Close()
+		return
+	}
+	conn.used = true
+	select {
+	case p.freed <- conn:
+		return
+	default:
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) >= maxTCPIdle || time.Since(conn.opened) >= tcpAge {
+	if len(p.idle) >= maxTCPIdle {
 		conn.Close()
 		return
 	}

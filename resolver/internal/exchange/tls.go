@@ -7,11 +7,19 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
 )
 
-// tlsSessions is a session cache's capacity. It is keyed by server name, of which
-// an upstream has one.
-const tlsSessions = 1
+const (
+	// tlsSessions is a session cache's capacity. It is keyed by server name, of
+	// which an upstream has one.
+	tlsSessions = 1
+	// A handshake costs far more CPU than a query. Unbounded, a burst's
+	// handshakes make each other late, and their hedges add more. One that takes
+	// handshakeTurn is waiting for the network, and no longer counts.
+	maxHandshakes = 8
+	handshakeTurn = 100 * time.Millisecond
+)
 
 // ErrTLS marks a failed handshake, or a server's refusal of ours.
 var ErrTLS = errors.New("TLS handshake failed")
@@ -29,6 +37,16 @@ func TLSConfig(base *tls.Config, addr netip.AddrPort) *tls.Config {
 	config.MinVersion = max(config.MinVersion, tls.VersionTLS12)
 	config.ClientSessionCache = tls.NewLRUClientSessionCache(tlsSessions)
 	return config
+}
+
+// holdHandshake gives up a place in c.handshakes when its turn ends or release is called.
+func (c *Client) holdHandshake() (release func()) {
+	turn := time.AfterFunc(handshakeTurn, func() { <-c.handshakes })
+	return func() {
+		if turn.Stop() {
+			<-c.handshakes
+		}
+	}
 }
 
 // secure shakes hands over conn, and closes it if that fails.

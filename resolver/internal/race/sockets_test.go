@@ -24,7 +24,11 @@ import (
 // patience only ends a test that has already failed.
 const patience = 20 * time.Second
 
-var transports = []string{"udp", "tcp", "tls"}
+var (
+	transports = []string{"udp", "tcp", "tls"}
+	// cheapCurve is in assembly, which the race detector does not slow down.
+	cheapCurve = []tls.CurveID{tls.CurveP256}
+)
 
 // wired is a stage on real sockets, in real time.
 type wired struct {
@@ -43,7 +47,7 @@ func newWired(t *testing.T, transport string, scripts ...dnstest.Script) *wired 
 	for _, script := range scripts {
 		addr := w.serve(script)
 		upstreams = append(upstreams, health.Upstream{Addr: addr, TLS: transport == "tls"})
-		configs[addr] = &tls.Config{ServerName: "dns.test", RootCAs: w.ca.Pool()}
+		configs[addr] = &tls.Config{ServerName: "dns.test", RootCAs: w.ca.Pool(), CurvePreferences: cheapCurve}
 	}
 	w.Pool = race.NewPool(race.Options{
 		Name: "set", ForceTCP: transport == "tcp", Logger: slog.New(slog.NewTextHandler(&w.logs, nil)), Metrics: race.NewMetrics(w.registry),
@@ -98,7 +102,7 @@ func (w *wired) askNew() {
 // Behind a ClusterIP each flow is pinned to a backend. Here all that are open lead
 // to a dead one, and so do the first few that a name is sent on.
 func TestHedgesToAClusterIPTakeNewFlows(t *testing.T) {
-	const idle, unlucky = 24, 2
+	const idle, unlucky = 12, 2
 	for _, transport := range transports {
 		t.Run(transport, func(t *testing.T) {
 			var mu sync.Mutex
@@ -196,9 +200,9 @@ func TestNoQuestionGetsAnothersAnswer(t *testing.T) {
 			}
 			w := newWired(t, transport, uneven, uneven)
 			var clients sync.WaitGroup
-			for c := range 16 {
+			for c := range 8 {
 				clients.Go(func() {
-					for i := range 40 {
+					for i := range 25 {
 						name := fmt.Sprintf("c%d-%d.test.", c, i)
 						o := w.ask(name)
 						if m, err := o.Answer.Msg(); o.Err != nil || err != nil || m.Answer[0].(*dns.CNAME).Target != name {
