@@ -47,6 +47,7 @@ type command struct {
 // commands are in the order in which "keeldns -h" lists them.
 var commands = []command{
 	{"check", "validate as serving would, and print the effective config", checkHelp, check},
+	{"doctor", "find what would keep keeldns from working here, and say how to fix it", doctorHelp, runDoctor},
 	{"ready", "fail unless the daemon is ready", readyHelp, probe},
 	{"bypass", "leave this node's queries to cluster DNS, or take them back", bypassHelp, bypass},
 	{"cleanup", "remove every address and rule that keeldns put on this host", cleanupHelp, withoutArguments(cleanup)},

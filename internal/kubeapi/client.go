@@ -165,6 +165,25 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) ([]
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
+	type outcome struct {
+		reply []byte
+		err   error
+	}
+	// A credential plugin runs inside the request, and knows nothing of its deadline.
+	done := make(chan outcome, 1)
+	go func() {
+		reply, err := c.roundTrip(req)
+		done <- outcome{reply, err}
+	}()
+	select {
+	case o := <-done:
+		return o.reply, o.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (c *Client) roundTrip(req *http.Request) ([]byte, error) {
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, err
@@ -175,7 +194,7 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) ([]
 	case err != nil:
 		return nil, err
 	case len(reply) > maxReply:
-		return nil, fmt.Errorf("the reply for %s is over %d MiB", path, maxReply>>20)
+		return nil, fmt.Errorf("the reply for %s is over %d MiB", req.URL.Path, maxReply>>20)
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		return nil, c.refusal(resp, reply)
 	}

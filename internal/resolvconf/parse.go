@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"github.com/keeldns/keeldns/internal/suggest"
+	"github.com/keeldns/keeldns/internal/textfile"
 )
 
 const (
@@ -22,11 +23,8 @@ const (
 )
 
 // keywords start the lines that glibc, musl or a BSD knows. Only nameserver and
-// options concern a forwarder.
+// options concern a forwarder; doctor also reads search and domain.
 var keywords = []string{"nameserver", "options", "search", "domain", "sortlist", "lookup", "family"}
-
-// lineEnds drops byte-order marks and makes every line end in a line feed.
-var lineEnds = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 
 // File is what a forwarder needs from a resolv.conf.
 type File struct {
@@ -35,6 +33,8 @@ type File struct {
 	// Rotate is "options rotate": the servers are equals, not a first choice and
 	// its backups.
 	Rotate bool
+	// Search has the domains of the last search or domain line.
+	Search []string
 	// Warnings has a "path:line: ..." for each line that was not understood.
 	Warnings []string
 }
@@ -42,7 +42,7 @@ type File struct {
 // Parse reads the content of a resolv.conf. The name is used in warnings.
 func Parse(name string, data []byte) File {
 	p := parser{name: name, seen: map[netip.AddrPort]bool{}}
-	for line := range strings.Lines(lineEnds.Replace(string(data))) {
+	for line := range strings.Lines(textfile.Plain(data)) {
 		p.line++
 		p.parseLine(line)
 	}
@@ -64,11 +64,13 @@ func (p *parser) parseLine(line string) {
 	switch {
 	case len(words) == 0:
 	case strings.ContainsRune(line, 0):
-		p.warn("line ignored: it has NUL bytes, so the file is damaged or saved as UTF-16")
+		p.warn("line ignored: it has NUL bytes, so the file is damaged or saved as UTF-16 without a byte-order mark")
 	case words[0] == "nameserver":
 		p.nameserver(words[1:])
 	case words[0] == "options":
 		p.file.Rotate = p.file.Rotate || slices.Contains(words[1:], "rotate")
+	case words[0] == "search", words[0] == "domain":
+		p.file.Search = words[1:]
 	case !slices.Contains(keywords, words[0]):
 		problem := fmt.Sprintf("line ignored: unknown keyword %.60q", words[0])
 		if near := suggest.Nearest(words[0], keywords); near != "" {

@@ -48,7 +48,8 @@ func TestParse(t *testing.T) {
 		{"port zero", "nameserver 192.0.2.1:0\n", "", "not the IP address"},
 		{"escape in a zone id", "nameserver fe80::1%\x1b\n", "", `"fe80::1%\x1b"`},
 		{"two on a line", "nameserver 192.0.2.1 192.0.2.2\n", "192.0.2.1:53", `f:1: "192.0.2.2" ignored`},
-		{"UTF-16", "\xff\xfen\x00a\x00", "", "UTF-16"},
+		{"UTF-16", "\xff\xfe" + strings.Join(strings.Split("nameserver 192.0.2.1\r\n", ""), "\x00") + "\x00", "192.0.2.1:53", ""},
+		{"UTF-16 without a mark", "n\x00a\x00", "", "UTF-16"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f := Parse("f", []byte(c.text))
@@ -59,6 +60,12 @@ func TestParse(t *testing.T) {
 				t.Errorf("warnings are %q, want %q", got, c.warning)
 			}
 		})
+	}
+}
+
+func TestLastSearchListCounts(t *testing.T) {
+	if got := Parse("f", []byte("domain a\nsearch b c # d\n")).Search; strings.Join(got, " ") != "b c" {
+		t.Errorf("got %q, want b and c", got)
 	}
 }
 

@@ -3,19 +3,18 @@ package resolvconf
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/keeldns/keeldns/internal/textfile"
 )
 
 const (
 	maxFileSize = 256 << 10
 	maxSymlinks = 40 // as in Linux
-	// openFlags keep a FIFO with no writer from blocking the open.
-	openFlags = os.O_RDONLY | syscall.O_NONBLOCK | syscall.O_NOCTTY
 )
 
 // Read reads the resolv.conf at path. If root is not "", path and every symlink
@@ -30,7 +29,7 @@ func Read(root, path string) (File, error) {
 
 // read is Read, and also tells whether the last line of the file is finished.
 func read(root, path string) (file File, finished bool, err error) {
-	data, err := contents(root, path)
+	data, err := ReadFile(root, path)
 	if err != nil {
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok && root == "" {
 			err = pathErr.Err // It would only repeat the path.
@@ -44,32 +43,23 @@ func read(root, path string) (file File, finished bool, err error) {
 	if len(file.Servers) == 0 {
 		return file, false, fmt.Errorf("%s: no usable nameserver line", path)
 	}
-	return file, data[len(data)-1] == '\n', nil
+	return file, strings.HasSuffix(textfile.Plain(data), "\n"), nil
 }
 
-func contents(root, path string) ([]byte, error) {
-	f, err := open(root, path)
+// ReadFile returns any small file of the host, found as [Read] finds it.
+func ReadFile(root, path string) ([]byte, error) {
+	f, err := Open(root, path)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() {
-		return nil, errors.New("not a regular file")
-	}
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if len(data) > maxFileSize {
-		return nil, fmt.Errorf("larger than %d KiB", maxFileSize>>10)
-	}
-	return data, err
+	return textfile.Read(f, maxFileSize)
 }
 
-func open(root, path string) (*os.File, error) {
+// Open opens a file or directory of the host, found as [Read] finds it.
+func Open(root, path string) (*os.File, error) {
 	if root == "" {
-		return os.OpenFile(path, openFlags, 0)
+		return os.OpenFile(path, textfile.OpenFlags, 0)
 	}
 	dir, err := os.OpenRoot(root)
 	if err != nil {
@@ -80,7 +70,7 @@ func open(root, path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return dir.OpenFile(resolved, openFlags, 0)
+	return dir.OpenFile(resolved, textfile.OpenFlags, 0)
 }
 
 // resolve returns path, relative to root and free of symlinks. os.Root alone

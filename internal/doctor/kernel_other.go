@@ -1,0 +1,8 @@
+//go:build !linux
+
+package doctor
+
+// Only Linux is ever taken for a node, so these are not called.
+
+func features(bool) []feature { return nil }
+func inode(string) uint64     { return 0 }

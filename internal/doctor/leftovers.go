@@ -1,0 +1,48 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/keeldns/keeldns/internal/leftover"
+)
+
+// leftovers looks for the link and rules of a node-cache that no longer runs.
+func (e *exam) leftovers(_ context.Context, r *result) error {
+	found, err := leftover.Find(leftover.DefaultLink, nil)
+	if errors.Is(err, os.ErrPermission) {
+		err = skip("not every rule can be read without NET_ADMIN and NET_RAW: run as root on the node")
+	}
+	if found.Empty() {
+		if err == nil {
+			r.note("no link or rule of it")
+		}
+		return err
+	}
+	addrs := slices.Clone(found.Addrs)
+	for _, rule := range found.Rules {
+		addrs = append(addrs, rule.Addr)
+	}
+	for _, s := range e.node.sockets {
+		if s.addr.Port() != dnsPort || !slices.Contains(addrs, s.addr.Addr()) {
+			continue
+		}
+		p := e.node.holder(s)
+		if p != nil && !e.node.isDaemon(*p) || p == nil && !e.node.claimed(s.sameAddress) {
+			r.note("it is running")
+			return nil
+		}
+	}
+	f := Finding{
+		Code: NodeCacheLeftovers, Severity: Warning, Subject: "this node", Evidence: "a node-cache that no longer runs left " + found.String(),
+		Fix: "As root on the node: " + strings.Join(found.Commands(), "; "),
+	}
+	if len(found.Rules) > 0 {
+		f.Severity, f.Evidence = Error, f.Evidence+", which keep queries from kube-proxy and from keeldns's fallback"
+	}
+	r.add(f)
+	return err
+}

@@ -1,0 +1,193 @@
+//go:build e2e && linux
+
+// Package doctor runs "keeldns doctor" on a node made of namespaces, on which each
+// test causes a fault. It needs root. The checks of a cluster are tested in cluster.
+package doctor
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/internal/doctor"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+// Under these names, the test binary plays another program.
+func TestMain(m *testing.M) {
+	var err error
+	switch filepath.Base(os.Args[0]) {
+	case "kubelet":
+		err = hold(nil)
+	case "node-cache", "dnsmasq", "exporter":
+		err = hold(os.Args[1:])
+	case "without-netfilter":
+		err = withoutNetfilter(os.Args[1:])
+	default:
+		os.Exit(nodelab.Main(m))
+	}
+	fmt.Fprintln(os.Stderr, err)
+	os.Exit(1)
+}
+
+// hold listens on addresses until it is killed.
+func hold(addrs []string) error {
+	for _, addr := range addrs {
+		udp, err := net.ListenPacket("udp", addr)
+		if err != nil {
+			return err
+		}
+		defer udp.Close()
+		tcp, err := net.Listen("tcp", addr)
+		if err != nil {
+			return err
+		}
+		defer tcp.Close()
+	}
+	fmt.Println("started")
+	time.Sleep(10 * time.Minute)
+	return os.ErrDeadlineExceeded
+}
+
+// withoutNetfilter runs a command that gets, for a netfilter socket, the error of a
+// kernel built without one.
+func withoutNetfilter(command []string) error {
+	const number, firstArgument, thirdArgument = 0, 16, 32 // in seccomp_data, little-endian
+	load := func(offset uint32) unix.SockFilter {
+		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
+	}
+	unless := func(value uint32, skip uint8) unix.SockFilter {
+		return unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: value, Jf: skip}
+	}
+	filter := []unix.SockFilter{
+		load(number), unless(unix.SYS_SOCKET, 5), load(firstArgument), unless(unix.AF_NETLINK, 3), load(thirdArgument), unless(unix.NETLINK_NETFILTER, 1),
+		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPROTONOSUPPORT)}, {Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
+	}
+	runtime.LockOSThread()
+	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program))); errno != 0 {
+		return errno
+	}
+	return syscall.Exec(command[0], command, os.Environ())
+}
+
+type lab struct {
+	*nodelab.Lab
+	// under is a command that runs doctor.
+	under []string
+}
+
+func newLab(t *testing.T) *lab {
+	t.Parallel()
+	return &lab{Lab: nodelab.New(t)}
+}
+
+// disguise returns the path of this binary under another name.
+func (l *lab) disguise(name string) string {
+	l.Helper()
+	self, err := os.Executable()
+	l.Must(err)
+	path := filepath.Join(l.TempDir(), name)
+	l.Must(os.Symlink(self, path))
+	return path
+}
+
+func (l *lab) play(name string, args ...string) *nodelab.Process {
+	l.Helper()
+	p := l.Spawn(l.Command(l.disguise(name), args...))
+	p.AwaitLog("started")
+	return p
+}
+
+const kubeletHeader = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
+
+func (l *lab) kubelet(config string, flags ...string) *nodelab.Process {
+	l.Helper()
+	return l.play("kubelet", append(flags, "--config="+l.Write("kubelet.yaml", kubeletHeader+config))...)
+}
+
+// run returns what doctor printed, and its exit code. By default no reply is slow,
+// however busy the machine.
+func (l *lab) run(args ...string) (string, int) {
+	l.Helper()
+	words := slices.Concat(l.under, []string{nodelab.Binary(), "doctor", "-slow", "10s", "-timeout", "3m"}, args)
+	var out strings.Builder
+	cmd := l.Command(words[0], words[1:]...)
+	cmd.Stdout, cmd.Stderr = &out, &out
+	if err := l.Node.Do(cmd.Run); cmd.ProcessState == nil {
+		l.Fatal(err)
+	}
+	return out.String(), cmd.ProcessState.ExitCode()
+}
+
+type report struct {
+	doctor.Report
+	lab *lab
+}
+
+func (l *lab) examine(args ...string) report {
+	l.Helper()
+	out, code := l.run(append([]string{"-scope", "node", "-o", "json"}, args...)...)
+	r := report{lab: l}
+	if err := json.Unmarshal([]byte(out), &r.Report); err != nil {
+		l.Fatalf("%v: %s", err, out)
+	}
+	if want := min(len(r.Findings), 1); code != want {
+		l.Errorf("got exit code %d, want %d:\n%s", code, want, r)
+	}
+	return r
+}
+
+// finding has texts that are in the subject, the evidence or the fix.
+type finding struct {
+	code     doctor.Code
+	severity doctor.Severity
+	texts    []string
+}
+
+func failure(code doctor.Code, texts ...string) finding { return finding{code, doctor.Error, texts} }
+func warning(code doctor.Code, texts ...string) finding { return finding{code, doctor.Warning, texts} }
+
+// has requires these findings and no others.
+func (r report) has(want ...finding) report {
+	r.lab.Helper()
+	if !slices.EqualFunc(r.Findings, want, func(got doctor.Finding, want finding) bool {
+		text := got.Subject + "\n" + got.Evidence + "\n" + got.Fix
+		return got.Code == want.code && got.Severity == want.severity && got.Fix != "" &&
+			!slices.ContainsFunc(want.texts, func(part string) bool { return !strings.Contains(text, part) })
+	}) {
+		r.lab.Fatalf("want %q, got:\n%s", want, r)
+	}
+	return r
+}
+
+func (r report) ended(status doctor.Status, detail string, names ...string) report {
+	r.lab.Helper()
+	for _, name := range names {
+		if !slices.ContainsFunc(r.Checks, func(c doctor.Check) bool {
+			return c.Name == name && c.Status == status && strings.Contains(c.Detail, detail)
+		}) {
+			r.lab.Errorf("want %s to be %s with %q:\n%s", name, status, detail, r)
+		}
+	}
+	return r
+}
+
+// withoutCapabilities runs a command as a root that may not administer the network.
+func withoutCapabilities(l *lab) []string {
+	setpriv, err := exec.LookPath("setpriv")
+	l.Must(err)
+	return []string{setpriv, "--bounding-set=-net_admin,-net_raw", "--inh-caps=-all"}
+}

@@ -1,0 +1,141 @@
+//go:build e2e && linux
+
+package doctor
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/keeldns/keeldns/internal/doctor"
+	"github.com/keeldns/keeldns/internal/netlab"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+const (
+	clusterIP   = "10.96.0.10"
+	goodKubelet = "clusterDNS: [169.254.20.10]\nclusterDomain: cluster.local\n"
+)
+
+var nodeChecks = []string{"nameservers", "loops", "ports", "addresses", "kernel", "bypass", "node-cache", "kubelet-files", "proxy"}
+
+// state leaves out the IPv6 link-local addresses, which the kernel adds in its own time.
+func (l *lab) state() string {
+	text := l.Node.Run("sh", "-ec", `ip -o addr; ip route; ip rule; nft list ruleset; find "$0"`, l.Root)
+	return strings.Join(slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return strings.Contains(line, "fe80::") }), "\n")
+}
+
+func TestHealthyNode(t *testing.T) {
+	l := newLab(t)
+	l.kubelet(goodKubelet)
+	// Neighbours that are in nobody's way: systemd-resolved's stub, and libvirt's dnsmasq.
+	l.play("dnsmasq", "127.0.0.53:53", "10.244.1.1:53")
+
+	before := l.state()
+	l.examine().has().ended(doctor.Passed, "", nodeChecks...).ended(doctor.Skipped, "-scope", "api-server", "rbac", "pods", "kubelet-configz", "dns-endpoints", "dns-eviction")
+	if after := l.state(); after != before {
+		t.Errorf("the node had:\n%s\nand has:\n%s", before, after)
+	}
+
+	l.Start(nodelab.Config{Extra: "loop", Flags: []string{"-intercept-host"}})
+	r := l.examine().has().ended(doctor.Passed, "", nodeChecks...).ended(doctor.Passed, "conntrack zones", "kernel").ended(doctor.Passed, "loop test", "loops")
+	if !strings.HasPrefix(r.Setup, "the running keeldns") {
+		t.Errorf("the settings are those of %s", r.Setup)
+	}
+	// With no flags it sees that this is a node, and that it has no cluster.
+	if out, code := l.run(); code != 0 || !strings.Contains(out, "give -kubeconfig") || !strings.HasSuffix(out, "0 errors, 0 warnings. Of 15 checks, 9 passed, 0 did not finish and 6 were skipped.\n") {
+		t.Errorf("exit code %d:\n%s", code, out)
+	}
+}
+
+func TestWhatNeedsPrivilegeIsSkippedWithoutIt(t *testing.T) {
+	l := newLab(t)
+	l.under = withoutCapabilities(l)
+	l.examine().has().ended(doctor.Skipped, "run as root", "kernel", "bypass", "node-cache").ended(doctor.Passed, "", "nameservers", "ports")
+	// The daemon's sockets are now hidden, and its answers could pass for the nameservers'.
+	l.Start(nodelab.Config{Flags: []string{"-intercept-host"}})
+	l.examine().has().ended(doctor.Skipped, "run as root", "nameservers").ended(doctor.Passed, "", "ports")
+}
+
+func TestPortClash(t *testing.T) {
+	l := newLab(t)
+	dnsmasq := l.play("dnsmasq", "0.0.0.0:53")
+	l.examine().has(failure(doctor.PortClash, "169.254.20.10:53", "dnsmasq (pid", "UDP", "TCP"))
+	l.Launch(nodelab.Config{}).MustFail("in use") // so it was true
+	dnsmasq.Kill()
+
+	l.play("exporter", "10.244.1.1:9253")
+	l.examine().has(failure(doctor.PortClash, ":9253", "exporter (pid", "metricsPort"))
+	l.examine("-conf", l.Write("Corefile", ".:53 {\nbind 169.254.20.10\nforward . /etc/resolv.conf\nprometheus :9254\n}\n")).has()
+}
+
+func TestAddressClash(t *testing.T) {
+	l := newLab(t)
+	l.Node.Run("ip", "addr", "add", "169.254.7.7/16", "dev", l.Pod.Link)
+	l.examine().has()
+	l.Node.Run("ip", "addr", "add", "169.254.20.1/24", "dev", l.Pod.Link)
+	l.examine().has(warning(doctor.AddressClash, "169.254.20.0/24", l.Pod.Link))
+	l.examine("-localip", "169.254.20.1").has(failure(doctor.AddressClash, "already the address of "+l.Pod.Link))
+}
+
+// Not every kernel has dummy links, so these are bridges.
+func TestProxyMode(t *testing.T) {
+	l := newLab(t)
+	l.Node.Run("ip", "link", "add", "kube-ipvs0", "type", "bridge")
+	l.examine().has() // as after a change to another mode
+	l.Node.Run("ip", "addr", "add", clusterIP+"/32", "dev", "kube-ipvs0")
+	l.examine().has(failure(doctor.ProxyIPVS, "kube-ipvs0", "mode=link-local"))
+	l.examine("-localip", "169.254.20.10,"+clusterIP).has(failure(doctor.ProxyIPVS, clusterIP))
+	l.examine("-localip", "169.254.20.10").has()
+	l.Node.Run("ip", "link", "delete", "kube-ipvs0")
+
+	l.Node.Run("ip", "link", "add", "cilium_host", "type", "bridge")
+	l.examine().has(warning(doctor.ProxyCilium, "mode=cilium"))
+	l.Node.ListenTCP(netip.MustParseAddrPort("127.0.0.1:10249")) // kube-proxy's
+	l.examine().has()
+}
+
+func TestMissingKernelFeatures(t *testing.T) {
+	l := newLab(t)
+	l.Node.Sysctl("net/ipv6/conf/lo/disable_ipv6", "1")
+	l.examine().has()
+	l.examine("-localip", nodelab.LocalIPv6.String()).has(failure(doctor.KernelFeature, "IPv6", "sysctl"))
+
+	l.under = []string{l.disguise("without-netfilter")}
+	l.examine().has(failure(doctor.KernelFeature, "nftables", "modprobe -a nf_tables")).ended(doctor.Skipped, "", "bypass")
+}
+
+func TestBypass(t *testing.T) {
+	l := newLab(t)
+	l.Start(nodelab.Config{})
+	l.MustKeeldns("bypass", "on")
+	l.examine().has(warning(doctor.Bypassed, "keeldns bypass off"))
+	l.MustKeeldns("bypass", "off")
+	l.examine().has()
+}
+
+func TestNodeCache(t *testing.T) {
+	for _, kind := range []string{"nft", "legacy"} {
+		t.Run(kind, func(t *testing.T) {
+			l := newLab(t)
+			l.Node.Run("sh", "-ec", netlab.NodeCacheSetup(kind, nodelab.LocalIPv4))
+			nodeCache := l.play("node-cache", "169.254.20.10:53")
+			l.examine().has(failure(doctor.PortClash, "docs/migration.md")).ended(doctor.Passed, "running", "node-cache")
+
+			nodeCache.Kill()
+			r := l.examine().has(failure(doctor.NodeCacheLeftovers, "nodelocaldns", "NOTRACK rules in iptables-"+kind))
+			_, commands, _ := strings.Cut(r.Findings[0].Fix, ": ")
+			l.Node.Run("sh", "-ec", commands)
+			l.examine().has()
+		})
+	}
+}
+
+func TestSilentAPIServerLeavesTimeForTheNode(t *testing.T) {
+	l := newLab(t)
+	l.API.Stop()
+	l.Node.ListenTCP(netip.MustParseAddrPort("127.0.0.1:6443")) // accepts, and says nothing
+	l.examine("-scope", "all", "-kubeconfig", l.Path("etc/kubeconfig"), "-timeout", "20s").
+		has(failure(doctor.APIUnreachable, "no reply")).ended(doctor.Passed, "", "nameservers").ended(doctor.Skipped, "out of reach", "pods", "rbac")
+}
