@@ -8,13 +8,17 @@ import (
 	"strings"
 
 	"github.com/keeldns/keeldns/internal/leftover"
+	"github.com/keeldns/keeldns/nodeagent"
 )
 
 // leftovers looks for the link and rules of a node-cache that no longer runs.
 func (e *exam) leftovers(_ context.Context, r *result) error {
+	if _, err := nodeagent.Bypassed(); errors.Is(err, os.ErrPermission) {
+		return needsRoot
+	}
 	found, err := leftover.Find(leftover.DefaultLink, nil)
 	if errors.Is(err, os.ErrPermission) {
-		err = skip("not every rule can be read without NET_ADMIN and NET_RAW: run as root on the node")
+		err = skip("the rules of iptables-legacy need NET_RAW: run as root on the node")
 	}
 	if found.Empty() {
 		if err == nil {

@@ -122,7 +122,7 @@ func (l *lab) kubelet(config string, flags ...string) *nodelab.Process {
 // however busy the machine.
 func (l *lab) run(args ...string) (string, int) {
 	l.Helper()
-	words := slices.Concat(l.under, []string{nodelab.Binary(), "doctor", "-slow", "10s", "-timeout", "3m"}, args)
+	words := slices.Concat(l.under, []string{nodelab.Program(), "doctor", "-slow", "10s", "-timeout", "3m"}, args)
 	var out strings.Builder
 	cmd := l.Command(words[0], words[1:]...)
 	cmd.Stdout, cmd.Stderr = &out, &out

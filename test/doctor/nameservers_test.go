@@ -21,8 +21,13 @@ import (
 func TestDeadNameserverBehindInterception(t *testing.T) {
 	l := newLab(t)
 	l.Start(nodelab.Config{Flags: []string{"-intercept-host", "-upstream-mark", "0x77"}})
+	host := nodelab.Dialing("host", l.Node, "udp", l.Primary.IP())
+	l.Reach(nodelab.Interceptor, host)
 	l.Primary.Set(dnstest.Silent)
-	l.Reach(nodelab.Interceptor, nodelab.Dialing("the host", l.Node, "udp", l.Primary.IP()))
+	l.Eventually(func() error {
+		_, err := host.Ask(10 * time.Second)
+		return err
+	})
 	l.examine("-slow", "2s").has(failure(doctor.NameserverDead, l.Primary.IP().String()+" in /etc/resolv.conf", "silent"))
 }
 

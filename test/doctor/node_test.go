@@ -53,7 +53,7 @@ func TestWhatNeedsPrivilegeIsSkippedWithoutIt(t *testing.T) {
 	l := newLab(t)
 	l.under = withoutCapabilities(l)
 	l.examine().has().ended(doctor.Skipped, "run as root", "kernel", "bypass", "node-cache").ended(doctor.Passed, "", "nameservers", "ports")
-	// The daemon's sockets are now hidden, and its answers could pass for the nameservers'.
+	// Without the mark, the daemon's answers would pass for the nameservers'.
 	l.Start(nodelab.Config{Flags: []string{"-intercept-host"}})
 	l.examine().has().ended(doctor.Skipped, "run as root", "nameservers").ended(doctor.Passed, "", "ports")
 }
@@ -134,8 +134,7 @@ func TestNodeCache(t *testing.T) {
 
 func TestSilentAPIServerLeavesTimeForTheNode(t *testing.T) {
 	l := newLab(t)
-	l.API.Stop()
-	l.Node.ListenTCP(netip.MustParseAddrPort("127.0.0.1:6443")) // accepts, and says nothing
+	l.Nft("table ip firewall { chain input { type filter hook input priority 0; tcp dport 6443 drop; }; }")
 	l.examine("-scope", "all", "-kubeconfig", l.Path("etc/kubeconfig"), "-timeout", "20s").
 		has(failure(doctor.APIUnreachable, "no reply")).ended(doctor.Passed, "", "nameservers").ended(doctor.Skipped, "out of reach", "pods", "rbac")
 }

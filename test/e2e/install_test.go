@@ -23,6 +23,7 @@ func TestRemovalAndInstall(t *testing.T) {
 		t.Run("plain manifests", plainManifests) &&
 		t.Run("other modes", s.otherModes) &&
 		t.Run("first install with a wrong upstream", installAWrongUpstream) &&
+		t.Run("doctor before an install", doctorBeforeAnInstall) &&
 		t.Run("install with no values", installWithNoValues)
 }
 

@@ -20,7 +20,7 @@ func TestHealthyCluster(t *testing.T) {
 	c.ended(r, doctor.Skipped, "no keeldns DaemonSet", "rbac", "pods")
 	c.ended(r, doctor.Skipped, "on a node", "proxy", "nameservers", "kernel")
 
-	c.install("startupTaint=example.com/dns", "interceptHost=true", `zones.corp\.example[0]=10.0.0.2`)
+	c.install("interceptHost=true", `zones.corp\.example[0]=10.0.0.2`)
 	r = c.finds()
 	c.ended(r, doctor.Passed, "", "rbac", "pods", "kubelet-configz", "dns-endpoints", "dns-eviction")
 	if want := "DaemonSet kube-system/keeldns, on 169.254.20.10 and 10.96.0.10"; r.Setup != want {
@@ -36,7 +36,7 @@ func TestCredentials(t *testing.T) {
 		t.Errorf("a user with no rights got:\n%s", r)
 	}
 	r = c.examine(doctor.Options{Kubeconfig: c.kubeconfig("expired")})
-	if len(r.Findings) != 1 || r.Findings[0].Code != doctor.APIUnreachable || r.Ended(doctor.Passed) != 0 {
+	if len(r.Findings) != 1 || r.Findings[0].Code != doctor.APIUnreachable || r.Ended(doctor.Passed) > 0 {
 		t.Errorf("an unknown user got:\n%s", r)
 	}
 }
@@ -56,6 +56,14 @@ func TestMissingRBAC(t *testing.T) {
 		c.follow(f)
 	}
 	c.finds()
+}
+
+func TestMissingRightToRemoveTheStartupTaint(t *testing.T) {
+	c := newCluster(t)
+	c.install("mode=link-local", "startupTaint=example.com/dns")
+	c.finds(warning(doctor.KubeletClusterDNS))
+	c.api.Do(t, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/keeldns-startup-taint", "")
+	c.finds(failure(doctor.RBACMissing, "may not patch nodes"), warning(doctor.KubeletClusterDNS))
 }
 
 func TestNodesWithoutKeeldns(t *testing.T) {
