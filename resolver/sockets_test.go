@@ -338,15 +338,3 @@ func TestHitsAllocateNothing(t *testing.T) {
 		}
 	}
 }
-
-func BenchmarkHit(b *testing.B) {
-	for name, c := range hitCases {
-		b.Run(name, func(b *testing.B) {
-			hit := hitter(b, c.script, c.query)
-			b.ReportAllocs()
-			for b.Loop() {
-				hit()
-			}
-		})
-	}
-}
