@@ -6,29 +6,47 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/keeldns/keeldns/bench/internal/rig"
 	"github.com/keeldns/keeldns/bench/internal/traffic"
 )
 
+// beMain, in the environment, makes the test binary the program itself.
+const beMain = "KEELDNS_COMPARE_MAIN"
+
 func TestMain(m *testing.M) {
 	serveEchoIfAsked()
+	if os.Getenv(beMain) != "" {
+		main()
+	}
 	os.Exit(m.Run())
 }
 
 // A run fails by itself on a wrong answer, and on a server that does not answer as
 // the workload means it to. Speeds and losses are not looked at.
-func TestEveryWorkloadRunsOnEveryServer(t *testing.T) {
+func TestEveryWorkloadAndEveryServerRuns(t *testing.T) {
 	c := &comparison{
-		servers: servers, workloads: workloads, places: places, cores: usableCores(t),
-		rounds: 1, duration: 20 * time.Millisecond, maxNames: 200,
+		cores: usableCores(t), keeldns: rig.Build(t), rounds: 1, duration: 20 * time.Millisecond, maxNames: 200,
 		faultNames: []string{plottedFault, "ordered: none"}, faultDuration: 200 * time.Millisecond,
 		plot: filepath.Join(t.TempDir(), "failover.svg"),
 	}
-	if c.run(t, io.Discard); t.Failed() {
-		return
+	for _, part := range []struct {
+		servers   []*server
+		workloads []*workload
+		from      place
+	}{
+		{[]*server{keeldns}, slices.DeleteFunc(slices.Clone(workloads), only(failover)), loopback},
+		{servers, []*workload{hits}, pod},
+		{servers, []*workload{failover}, loopback},
+	} {
+		c.servers, c.workloads, c.places = part.servers, part.workloads, []place{part.from}
+		if c.run(t, io.Discard); t.Failed() {
+			return
+		}
 	}
 	var report strings.Builder
 	c.report(t, &report)
@@ -41,11 +59,14 @@ func TestEveryWorkloadRunsOnEveryServer(t *testing.T) {
 		t.Errorf("a figure is no number:\n%s", text)
 	}
 	for _, cell := range c.cells {
-		for _, s := range cell.workload.entrants(servers, cell.from) {
-			if turns := cell.turns[s]; len(turns) != 1 || turns[0].peakRSS == 0 {
+		for s, turns := range cell.turns {
+			if len(turns) != 1 || turns[0].peakRSS == 0 {
 				t.Errorf("%s: %s took the turns %+v", cell.title(), s.name, turns)
 			}
 		}
+	}
+	if ran := len(c.find(hits, pod).turns); ran != len(servers) {
+		t.Errorf("%d of %d servers were asked from a pod", ran, len(servers))
 	}
 	if len(c.faults) != len(c.faultNames) {
 		t.Errorf("%d of the faults %q were run", len(c.faults), c.faultNames)
@@ -60,7 +81,7 @@ func TestEveryWorkloadRunsOnEveryServer(t *testing.T) {
 }
 
 func answered(right int) turn {
-	t := turn{Result: traffic.Result{Sent: right, Elapsed: time.Second}}
+	t := turn{Result: traffic.Result{Sent: right, Elapsed: time.Second}, serverCPU: time.Second}
 	t.Got[traffic.Right] = right
 	return t
 }
@@ -84,19 +105,21 @@ func TestATurnMustFindWhatItWasMeantTo(t *testing.T) {
 }
 
 func TestTargetsAreRatiosOfMedians(t *testing.T) {
+	waiting := answered(20_000)
+	waiting.serverCPU = 890 * time.Millisecond
 	c := &comparison{servers: []*server{keeldns, coreDNS, unbound, dnsdist}, cells: []*cell{{workload: nxdomain, from: pod, turns: map[*server][]turn{
 		keeldns: {answered(900_000), answered(1000), answered(90_000)},
-		coreDNS: {answered(20_000)},
+		coreDNS: {waiting},
 		unbound: {answered(70_000), answered(80_000)},
 	}}}}
 	var got strings.Builder
 	printTable(&got, "Targets", make([]string, 4), c.targetRows())
 	tables[0].print(&got, c)
 	for _, want := range []string{
-		"| NXDOMAIN hits, from a pod: throughput against Unbound | 1.20x | ≥ 1.25x | **missed** |\n",
-		"| NXDOMAIN hits, from a pod: throughput against CoreDNS | 4.50x | ≥ 4.5x | met |\n",
+		"| NXDOMAIN hits: throughput against Unbound | ≥ 1.25x | 1.20x, **missed** |\n",
+		"| NXDOMAIN hits: throughput against CoreDNS | ≥ 4.5x | 4.50x †, met |\n",
 		"| Thousand answers/s | keeldns | CoreDNS | Unbound |\n",
-		"| NXDOMAIN hits, from a pod | 90 (1.0–900) | 20 | 75 (70–80) |\n",
+		"| NXDOMAIN hits, from a pod | 90 (1.0–900) | 20 † | 75 (70–80) |\n",
 	} {
 		if !strings.Contains(got.String(), want) {
 			t.Errorf("%q is not in\n%s", want, &got)

@@ -26,6 +26,14 @@ func peakRSS(t turn) float64          { return t.peakRSS }
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
+// spare says that the server had more than a tenth of its cores' time to spare, so that
+// its throughput is only a lower bound.
+func (c *cell) spare(s *server) bool {
+	return c.workload.saturates() && c.median(serverBusy, s) < 90*float64(c.workload.cores())
+}
+
+func (c *cell) median(f figure, s *server) float64 { return f.over(c.turns[s]).median }
+
 // spread sums up a figure over one or more rounds.
 type spread struct{ least, median, most float64 }
 

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -35,11 +36,15 @@ type comparison struct {
 	maxNames   int
 	plot       string
 	profileDir string
-	cores      cores
-	keeldns    string
+	// page, unless empty, is the Markdown file that is to take the tables.
+	page    string
+	cores   cores
+	keeldns string
 
 	cells  []*cell
 	faults []faultRow
+	// otherWork is the greater of what [cores.otherWork] found before and after.
+	otherWork float64
 }
 
 func main() {
@@ -48,25 +53,40 @@ func main() {
 	selection("servers", &c.servers, func(s *server) string { return strings.ToLower(s.name) })
 	selection("workloads", &c.workloads, func(w *workload) string { return w.name })
 	selection("from", &c.places, func(p place) string { return string(p) })
-	flag.IntVar(&c.rounds, "rounds", 3, "how often each server takes its turn at a workload")
-	flag.DurationVar(&c.duration, "duration", 400*time.Millisecond, "length of a turn")
+	flag.IntVar(&c.rounds, "rounds", 5, "how often each server takes its turn at a workload")
+	flag.DurationVar(&c.duration, "duration", 300*time.Millisecond, "length of a turn")
 	flag.DurationVar(&c.faultDuration, "fault-duration", 10*time.Second, "length of each row of the failover table")
 	flag.StringVar(&c.plot, "plot", "", "draw the latency through an upstream's failure in this SVG `file`")
 	flag.StringVar(&c.profileDir, "profile", "", "after each workload, run it once more and put a CPU profile of keeldns in this `directory`")
+	flag.StringVar(&c.page, "page", "", "also put the tables in this Markdown `file`, between the lines "+pageBegin+" and "+pageEnd)
 	flag.Parse()
 	if err := c.check(flag.Args()); err != nil {
 		fmt.Fprintln(os.Stderr, "compare:", err)
 		os.Exit(2)
 	}
 
+	if os.Getenv(confinedVariable) == "" {
+		os.Exit(runConfined())
+	}
+
 	// The labs need a testing.TB, whose own output is kept out of the tables.
 	tables := os.Stdout
 	os.Stdout = os.Stderr
 	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "compare", F: func(t *testing.T) {
+		must(t, mountProc())
 		c.cores = usableCores(t)
+		if slices.Contains(c.servers, keeldns) {
+			c.keeldns = rig.Build(t)
+		}
 		c.cores.pinSelf(t)
+		before := c.cores.otherWork(t, time.Second)
 		c.run(t, os.Stderr)
-		c.report(t, tables)
+		c.otherWork = max(before, c.cores.otherWork(t, time.Second))
+		var report strings.Builder
+		c.report(t, io.MultiWriter(tables, &report))
+		if c.page != "" && !t.Failed() {
+			must(t, updatePage(c.page, report.String()))
+		}
 	}}}, nil, nil)
 }
 
@@ -93,6 +113,8 @@ func (c *comparison) check(args []string) error {
 	switch {
 	case len(args) > 0:
 		return fmt.Errorf("unexpected argument %q", args[0])
+	case c.plot != "" && !isDirectory(filepath.Dir(c.plot)):
+		return fmt.Errorf("-plot: there is no directory %s", filepath.Dir(c.plot))
 	case c.rounds < 1:
 		return fmt.Errorf("-rounds is %d, and must be at least 1", c.rounds)
 	case min(c.duration, c.faultDuration) < shortest:
@@ -105,15 +127,20 @@ func (c *comparison) check(args []string) error {
 		return slices.ContainsFunc(c.places, func(p place) bool { return len(w.entrants(c.servers, p)) > 0 })
 	}):
 		return fmt.Errorf("none of these workloads runs on these servers from %v", c.places)
+	case c.page != "":
+		_, _, err := readPage(c.page)
+		return err
 	}
 	return nil
 }
 
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
 // run measures everything. A workload that fails does not stop the others.
 func (c *comparison) run(t *testing.T, progress io.Writer) {
-	if slices.Contains(c.servers, keeldns) {
-		c.keeldns = rig.Build(t)
-	}
 	start := time.Now()
 	for _, from := range c.places {
 		for _, w := range c.workloads {

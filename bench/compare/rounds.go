@@ -17,7 +17,7 @@ const (
 	// timeout is when a query counts as lost.
 	timeout = time.Second
 	// idleTurns is the length of an idle spell, in turns.
-	idleTurns = 10
+	idleTurns = 20
 )
 
 // A cell is one workload from one place.

@@ -25,8 +25,8 @@ type server struct {
 }
 
 // setup is what every server is told. All count their queries, none logs them, and
-// none has reason to talk to anything but the upstreams. Whatever a peer can do
-// about a failing upstream is turned on, with its timers at their defaults.
+// none has reason to talk to anything but the upstreams. Given a second upstream, a
+// peer turns on what it can do about a failing one, with short timers.
 type setup struct {
 	listen    netip.Addr
 	upstreams []netip.AddrPort
@@ -67,7 +67,14 @@ func (s setup) ifOrdered(ordered, otherwise string) string {
 	return otherwise
 }
 
-func (s setup) corefile(extra string) string {
+func (s setup) ifRedundant(text string) string {
+	if len(s.upstreams) > 1 {
+		return text
+	}
+	return ""
+}
+
+func (s setup) corefile(inForward, inBlock string) string {
 	return fmt.Sprintf(`.:53 {
 	bind %v
 	prometheus %s
@@ -78,19 +85,20 @@ func (s setup) corefile(extra string) string {
 	forward .%s {
 		policy %s
 		failover SERVFAIL REFUSED
+		%s
 	}
 	%s
 }
-`, s.listen, nodelab.MetricsAddress, s.entries, s.eachUpstream(" %v:%d"), s.ifOrdered("sequential", "random"), extra)
+`, s.listen, nodelab.MetricsAddress, s.entries, s.eachUpstream(" %v:%d"), s.ifOrdered("sequential", "random"), inForward, inBlock)
 }
 
 const pprofAddress = "127.0.0.1:6053"
 
 // On a node keeldns keeps its rules and follows a Service, as it does in a cluster.
 func keeldnsCommand(l *nodelab.Lab, s setup) []string {
-	command, corefile := []string{s.binary, "-host-root", l.Root}, s.corefile("")
+	command, corefile := []string{s.binary, "-host-root", l.Root}, s.corefile("", "")
 	if s.pprofs {
-		corefile = s.corefile("pprof " + pprofAddress)
+		corefile = s.corefile("", "pprof "+pprofAddress)
 	}
 	if s.onNode {
 		corefile += fmt.Sprintf("in-addr.arpa:53 {\n\tbind %v\n\tforward . service://kube-system/kube-dns\n}\n", s.listen)
@@ -99,8 +107,11 @@ func keeldnsCommand(l *nodelab.Lab, s setup) []string {
 	return append(command, "-conf", l.Write("etc/Corefile", corefile))
 }
 
+// CoreDNS abandons a query at its read_timeout, so a shorter one would fail the names
+// that are merely slow.
 func coreDNSCommand(l *nodelab.Lab, s setup) []string {
-	return []string{"coredns", "-conf", l.Write("etc/Corefile", s.corefile(fmt.Sprint("multisocket ", s.threads)))}
+	inForward := s.ifRedundant("read_timeout 500ms\nmax_fails 1\nhealth_check 100ms")
+	return []string{"coredns", "-conf", l.Write("etc/Corefile", s.corefile(inForward, fmt.Sprint("multisocket ", s.threads)))}
 }
 
 func unboundCommand(l *nodelab.Lab, s setup) []string {
@@ -124,17 +135,20 @@ func unboundCommand(l *nodelab.Lab, s setup) []string {
 	so-sndbuf: 4m
 	outgoing-range: 4096
 	num-queries-per-thread: 2048
-	msg-cache-size: %[3]d
-	rrset-cache-size: %[3]d
+	rrset-roundrobin: no
+	msg-cache-size: %d
+	rrset-cache-size: %d
+	%s
 forward-zone:
 	name: "."
-%s`, s.listen, s.threads, s.entries*entryBytes, s.eachUpstream("\tforward-addr: %v@%d\n")))}
+%s`, s.listen, s.threads, s.entries*entryBytes, 2*s.entries*entryBytes, s.ifRedundant("infra-cache-min-rtt: 10"),
+		s.eachUpstream("\tforward-addr: %v@%d\n")))}
 }
 
 // Each thread of dnsdist has a listener and a connection to each upstream of its own.
 func dnsdistCommand(l *nodelab.Lab, s setup) []string {
 	thread := fmt.Sprintf("addLocal('%v:53', {reusePort=true})\n", s.listen) +
-		s.eachUpstream("newServer({address='%v:%d', checkName='health.example.com.', mustResolve=true})\n")
+		s.eachUpstream("newServer({address='%v:%d', checkName='health.example.com.', mustResolve=true"+s.ifRedundant(", checkTimeout=100")+"})\n")
 	return []string{"dnsdist", "--supervised", "--disable-syslog", "-C", l.Write("etc/dnsdist.conf", fmt.Sprintf(`setSecurityPollSuffix('')
 setACL({'0.0.0.0/0'})
 setUDPMultipleMessagesVectorSize(32)
@@ -144,7 +158,8 @@ getPool(''):setCache(newPacketCache(%d))
 %s`, s.ifOrdered("firstAvailable", "leastOutstanding"), s.entries, strings.Repeat(thread, s.threads)))}
 }
 
-// dnsmasq has one thread, and no setting for its socket buffers.
+// dnsmasq has one thread, and no setting for its socket buffers. It takes no retry
+// delay below 50 ms.
 func dnsmasqCommand(l *nodelab.Lab, s setup) []string {
 	return []string{"dnsmasq", "--keep-in-foreground", "--conf-file=" + l.Write("etc/dnsmasq.conf", fmt.Sprintf(`listen-address=%v
 bind-interfaces
@@ -155,8 +170,7 @@ no-resolv
 no-hosts
 cache-size=%d
 dns-forward-max=4096
-fast-dns-retry
-%s%s`, s.listen, s.entries, s.ifOrdered("strict-order\n", ""), s.eachUpstream("server=%v#%d\n")))}
+%s%s%s`, s.listen, s.entries, s.ifRedundant("fast-dns-retry=50\n"), s.ifOrdered("strict-order\n", ""), s.eachUpstream("server=%v#%d\n")))}
 }
 
 // echoArgument makes this program the echo server.

@@ -5,13 +5,9 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
-	"unicode"
 
 	"github.com/keeldns/keeldns/bench/internal/faults"
 )
@@ -23,6 +19,8 @@ type table struct {
 	entry         func([]turn) string
 	// echo is set where the echo's figure is a limit for the others.
 	echo bool
+	// marked is set where a figure is wrong about a server that had time to spare.
+	marked bool
 }
 
 func withSpread(f figure) func([]turn) string {
@@ -42,20 +40,27 @@ func medians(figures ...figure) func([]turn) string {
 func only(w *workload) func(*workload) bool { return func(other *workload) bool { return other == w } }
 func loaded(w *workload) bool               { return w != idle }
 
+// fillsCache picks the workloads that differ in what they leave in the cache.
+func fillsCache(w *workload) bool { return w == hits || w == manyNames || w == misses || w == mix }
+
 var tables = []table{
-	{"Throughput", "Thousand answers/s", (*workload).saturates, withSpread(thousandsASecond), true},
-	{"CPU per answer", "µs", loaded, medians(cpuPerAnswer), true},
-	{"Which side was the limit", "% of a core: server / load", (*workload).saturates, medians(serverBusy, loadBusy), true},
-	{"Median latency", "µs", (*workload).paced, withSpread(p50), true},
-	{"99th percentile of latency", "µs", (*workload).paced, withSpread(p99), true},
-	{"Upstream queries in the mix", "% of queries", only(mix), medians(forwarded), false},
-	{"Peak memory", "RSS, MiB", loaded, func(turns []turn) string { return rounded(figure(peakRSS).over(turns).most) }, false},
-	{"At rest", "% of a core / RSS, MiB", only(idle), medians(serverBusy, rss), false},
+	{"Throughput", "Thousand answers/s", (*workload).saturates, withSpread(thousandsASecond), true, true},
+	{"CPU per answer", "µs", loaded, medians(cpuPerAnswer), true, false},
+	{"Which side was the limit", "% of a core: server / load", (*workload).saturates, medians(serverBusy, loadBusy), true, false},
+	{"Median latency", "µs", (*workload).paced, withSpread(p50), true, false},
+	{"99th percentile of latency", "µs", (*workload).paced, withSpread(p99), true, false},
+	{"Upstream queries in the mix", "% of queries", only(mix), medians(forwarded), false, false},
+	{"Peak memory", "RSS, MiB", fillsCache, func(turns []turn) string { return rounded(figure(peakRSS).over(turns).most) }, false, false},
+	{"At rest", "% of a core / RSS, MiB", only(idle), medians(serverBusy, rss), false, false},
 }
 
 func (c *comparison) report(tb testing.TB, out io.Writer) {
 	fmt.Fprintf(out, "%s. Rounds: %d, with turns of %v.\n", c.conditions(tb), c.rounds, c.duration)
-	printTable(out, "Targets", []string{"Figure", "Measured", "Target", "Result"}, c.targetRows())
+	if c.otherWork > maxOtherWork {
+		fmt.Fprintf(out, "\n**The machine was not idle: other work took %.0f%% of its cores. Do not rely on these figures.**\n", c.otherWork)
+	}
+	fmt.Fprintf(out, "\nA %s marks a server that was less than 90%% busy, or a ratio with one. The load generator or the wait for replies\nwas the limit there, and the server may be able to do more.\n", spareMark)
+	printTable(out, "Targets", []string{"keeldns", "Target", "On loopback", "From a pod"}, c.targetRows())
 	for _, t := range tables {
 		t.print(out, c)
 	}
@@ -69,6 +74,9 @@ func (t table) print(out io.Writer, c *comparison) {
 		if t.covers(cell.workload) {
 			rows = append(rows, c.row(cell.title(), func(s *server) string {
 				if turns := cell.turns[s]; turns != nil && (s != echo || t.echo) {
+					if t.marked {
+						return t.entry(turns) + cell.mark(s)
+					}
 					return t.entry(turns)
 				}
 				return ""
@@ -76,6 +84,16 @@ func (t table) print(out io.Writer, c *comparison) {
 		}
 	}
 	printTable(out, t.heading, c.row(t.unit, serverName), rows)
+}
+
+const spareMark = "†"
+
+// mark flags a figure that rests on a server that was not the limit.
+func (c *cell) mark(of ...*server) string {
+	if slices.ContainsFunc(of, c.spare) {
+		return " " + spareMark
+	}
+	return ""
 }
 
 func serverName(s *server) string { return s.name }
@@ -146,31 +164,4 @@ func printTable(out io.Writer, heading string, header []string, rows [][]string)
 		}
 		fmt.Fprintln(out, "|")
 	}
-}
-
-// conditions names the machine and the programs.
-func (c *comparison) conditions(tb testing.TB) string {
-	kernel, err := os.ReadFile("/proc/sys/kernel/osrelease")
-	must(tb, err)
-	cpus, err := os.ReadFile("/proc/cpuinfo")
-	must(tb, err)
-	model := runtime.GOARCH
-	if _, rest, found := strings.Cut(string(cpus), "model name\t: "); found {
-		model, _, _ = strings.Cut(rest, "\n")
-	}
-	parts := []string{fmt.Sprintf("%d cores of %s", len(c.cores), model), "Linux " + firstVersion(string(kernel)), "Go " + firstVersion(runtime.Version())}
-	for _, s := range c.servers {
-		if s.version != nil {
-			out, err := exec.Command(s.version[0], s.version[1:]...).Output()
-			must(tb, err)
-			parts = append(parts, s.name+" "+firstVersion(string(out)))
-		}
-	}
-	return strings.Join(parts, ", ")
-}
-
-// firstVersion finds the first run of digits and dots.
-func firstVersion(text string) string {
-	text = strings.TrimLeftFunc(text, func(r rune) bool { return !unicode.IsDigit(r) })
-	return strings.TrimSuffix(text, strings.TrimLeft(text, "0123456789."))
 }

@@ -29,48 +29,60 @@ const (
 	maxPeakRSS       = 40  // MiB
 )
 
-// targetRows judges keeldns by each target for which both sides were run.
+// A verdict is how keeldns did against one target.
+type verdict struct{ what, target, result string }
+
+// targetRows has a row for each target of which both sides were run, and a column for
+// each place.
 func (c *comparison) targetRows() (rows [][]string) {
 	for _, cell := range c.cells {
-		if cell.turns[keeldns] != nil {
-			rows = append(rows, c.judge(cell)...)
+		if cell.turns[keeldns] == nil {
+			continue
+		}
+		for _, v := range c.judge(cell) {
+			title := cell.workload.title + ": " + v.what
+			at := slices.IndexFunc(rows, func(row []string) bool { return row[0] == title })
+			if at < 0 {
+				at, rows = len(rows), append(rows, append([]string{title, v.target}, make([]string, len(places))...))
+			}
+			rows[at][2+slices.Index(places, cell.from)] = v.result
 		}
 	}
 	return rows
 }
 
-func (c *comparison) judge(cell *cell) (rows [][]string) {
-	add := func(what string, measured float64, sign string, target float64, unit string) {
+func (c *comparison) judge(cell *cell) (verdicts []verdict) {
+	add := func(what string, measured float64, sign string, target float64, unit, note string) {
 		result := "**missed**"
 		if sign == "≥" && measured >= target || sign == "≤" && measured <= target {
 			result = "met"
 		}
-		rows = append(rows, []string{cell.title() + ": " + what, fmt.Sprintf("%.2f%s", measured, unit), fmt.Sprintf("%s %g%s", sign, target, unit), result})
+		verdicts = append(verdicts, verdict{what, fmt.Sprintf("%s %g%s", sign, target, unit), fmt.Sprintf("%.2f%s%s, %s", measured, unit, note, result)})
 	}
 	w := cell.workload
 	for _, t := range rateTargets {
 		if slices.Contains(t.workloads, w) && cell.turns[t.other] != nil {
-			add("throughput against "+t.other.name, cell.ratio(thousandsASecond, t.other), "≥", t.least, "x")
+			add("throughput against "+t.other.name, cell.ratio(thousandsASecond, t.other), "≥", t.least, "x", cell.mark(keeldns, t.other))
 		}
 	}
 	switch w {
 	case hits, misses:
-		add("peak RSS", figure(peakRSS).over(cell.turns[keeldns]).most, "≤", maxPeakRSS, " MiB")
+		add("peak RSS", figure(peakRSS).over(cell.turns[keeldns]).most, "≤", maxPeakRSS, " MiB", "")
 	case manyNames:
 		if few := c.find(hits, cell.from); few != nil {
-			add("CPU per answer against 1,000 names", cell.median(cpuPerAnswer, keeldns)/few.median(cpuPerAnswer, keeldns), "≤", maxManyNamesCost, "x")
+			add("CPU per answer against 1,000 names", cell.median(cpuPerAnswer, keeldns)/few.median(cpuPerAnswer, keeldns), "≤", maxManyNamesCost, "x", "")
 		}
 	case slow, fast:
 		for i, f := range []figure{p50, p99} {
 			if best := cell.lowestPeer(f); best != nil {
-				add([]string{"p50", "p99"}[i]+" against the best peer, "+best.name, cell.ratio(f, best), "≤", 1, "x")
+				add([]string{"p50", "p99"}[i]+" against the best peer", cell.ratio(f, best), "≤", 1, "x", " "+best.name)
 			}
 		}
 	case idle:
-		add("share of a core", cell.median(serverBusy, keeldns), "≤", maxIdleCPU, "%")
-		add("RSS", cell.median(rss, keeldns), "≤", maxIdleRSS, " MiB")
+		add("share of a core", cell.median(serverBusy, keeldns), "≤", maxIdleCPU, "%", "")
+		add("RSS", cell.median(rss, keeldns), "≤", maxIdleRSS, " MiB", "")
 	}
-	return rows
+	return verdicts
 }
 
 func (c *comparison) find(w *workload, from place) *cell {
@@ -81,8 +93,6 @@ func (c *comparison) find(w *workload, from place) *cell {
 	}
 	return nil
 }
-
-func (c *cell) median(f figure, s *server) float64 { return f.over(c.turns[s]).median }
 
 func (c *cell) ratio(f figure, other *server) float64 {
 	return c.median(f, keeldns) / c.median(f, other)

@@ -1,0 +1,90 @@
+//go:build e2e && linux
+
+package main
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// program prepares a run of dnsmasq alone, whose temporary files are under tmp.
+func program(t *testing.T, tmp string, args ...string) *exec.Cmd {
+	self, err := os.Executable()
+	must(t, err)
+	cmd := exec.CommandContext(t.Context(), self, append([]string{"-servers", "dnsmasq", "-workloads", "hits", "-from", "loopback", "-rounds", "1"}, args...)...)
+	cmd.Env = append(os.Environ(), beMain+"=1", "TMPDIR="+tmp)
+	return cmd
+}
+
+// serversUnder counts the processes that were given a configuration under dir.
+func serversUnder(t *testing.T, dir string) (n int) {
+	commands, err := filepath.Glob("/proc/[0-9]*/cmdline")
+	must(t, err)
+	for _, path := range commands {
+		if command, err := os.ReadFile(path); err == nil && bytes.Contains(command, []byte("--conf-file="+dir)) {
+			n++
+		}
+	}
+	return n
+}
+
+func TestAnInterruptedRunLeavesNothing(t *testing.T) {
+	tmp := t.TempDir()
+	cmd := program(t, tmp, "-duration", "2m")
+	cmd.Stderr = os.Stderr
+	must(t, cmd.Start())
+	for deadline := time.Now().Add(time.Minute); serversUnder(t, tmp) == 0; time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the server did not start")
+		}
+	}
+	must(t, cmd.Process.Signal(syscall.SIGTERM))
+	if err := cmd.Wait(); cmd.ProcessState.ExitCode() != 1 {
+		t.Errorf("got %v, want exit status 1", err)
+	}
+	files, err := os.ReadDir(tmp)
+	must(t, err)
+	if n := serversUnder(t, tmp); n > 0 || len(files) > 0 {
+		t.Errorf("%d servers and the files %v are left", n, files)
+	}
+}
+
+func TestARunReplacesTheTablesOfAPage(t *testing.T) {
+	page := filepath.Join(t.TempDir(), "page.md")
+	must(t, os.WriteFile(page, []byte("above\n"+pageBegin+"\nold\n"+pageEnd+"\nbelow\n"), 0o644))
+	cmd := program(t, t.TempDir(), "-duration", "20ms", "-page", page)
+	cmd.Stderr = os.Stderr
+	tables, err := cmd.Output()
+	must(t, err)
+	got, err := os.ReadFile(page)
+	must(t, err)
+	if want := "above\n" + pageBegin + "\n\n" + string(tables) + "\n" + pageEnd + "\nbelow\n"; string(got) != want || !strings.Contains(want, "### Throughput") {
+		t.Errorf("got\n%s\nwant, with a table of throughput,\n%s", got, want)
+	}
+}
+
+func TestAPageMustHaveAPlaceForTheTables(t *testing.T) {
+	if _, _, err := readPage("../../docs/performance.md"); err != nil {
+		t.Error(err)
+	}
+	page := filepath.Join(t.TempDir(), "page.md")
+	for _, text := range []string{"", pageBegin, pageEnd, pageEnd + "\n" + pageBegin} {
+		must(t, os.WriteFile(page, []byte(text), 0o644))
+		if out, err := program(t, t.TempDir(), "-page", page).CombinedOutput(); err == nil || !strings.HasPrefix(string(out), "compare: "+page+" needs the line") {
+			t.Errorf("%q: got %v, %s", text, err, out)
+		}
+	}
+}
+
+func TestOnlyOurCoresCountAsBusy(t *testing.T) {
+	const stat = "cpu  1 9 9 9 9 9 9 9 9 9\ncpu0 9 9 9 9 9 9 9 9 0 0\ncpu1 1 2 4 8 16 32 64 128 0 0\nintr 1 9 9 9 9 9 9 9 9\n"
+	if idle, all := (cores{1}).ticks(stat); idle != 24 || all != 255 {
+		t.Errorf("got %d idle ticks of %d, want 24 of 255", idle, all)
+	}
+}
