@@ -121,6 +121,9 @@ func (r *Race) Record(attempt int, outcome Outcome, now time.Time) {
 			timely = true
 			srv.setRTT(rtt)
 		}
+		if timely && attempt > 0 && len(r.set.servers) == 1 && r.attempts[0].open() {
+			r.set.refund(attempt, now)
+		}
 		r.probe = r.set.learn(srv, r.question, timely) || r.probe
 		if r.best < 0 || r.set.ordered && r.position(srv) < r.position(r.attempts[r.best].srv) {
 			r.best = attempt

@@ -12,6 +12,8 @@ const (
 	// budget is counted in fifths.
 	hedgeCost  = 5
 	hedgeBurst = 50 * hedgeCost
+	// refundGap is the least average time between the hedges that are refunded.
+	refundGap = 40 * time.Millisecond
 	// A replica is Slow at twice the best one's round trip plus this.
 	slowMargin = 8 * time.Millisecond
 )
@@ -23,7 +25,9 @@ type Set struct {
 	servers []*server // by tier, then as given
 	ordered bool
 	budget  int
-	changed func(was, now Status)
+	// refunded is the time up to which refunds have been used.
+	refunded time.Time
+	changed  func(was, now Status)
 }
 
 // NewSet returns an empty set. It calls changed whenever an upstream's state or
@@ -139,4 +143,16 @@ func (s *Set) spend(first bool) bool {
 	}
 	s.budget -= hedgeCost
 	return true
+}
+
+// refund returns the hedges that got past silent flows to a sole upstream. It may
+// be a ClusterIP with a dead backend, where a quiet node needs more hedges than its
+// queries earn. The rate is low, since the cause may as well be overload.
+func (s *Set) refund(hedges int, now time.Time) {
+	if now.Sub(s.refunded) > time.Second {
+		s.refunded = now.Add(-time.Second)
+	}
+	hedges = min(hedges, int(now.Sub(s.refunded)/refundGap))
+	s.refunded = s.refunded.Add(time.Duration(hedges) * refundGap)
+	s.budget = min(s.budget+hedges*hedgeCost, hedgeBurst)
 }

@@ -245,3 +245,17 @@ func TestBusyConnectionsAreBoundedAndHoldUpNoHedgeOrProbe(t *testing.T) {
 		t.Error(o.err)
 	}
 }
+
+func TestSocketThatWasNeverAnsweredIsPassedOver(t *testing.T) {
+	var u udpSockets
+	for i := range udpSlots - 1 {
+		u.slots[i] = &udpSocket{answered: i == 3}
+	}
+	picked := make(map[int]bool)
+	for range 1000 {
+		picked[u.pickSlot()] = true
+	}
+	if len(picked) != 2 || !picked[3] || !picked[udpSlots-1] {
+		t.Errorf("picked %v, want the answered socket and the empty slot", picked)
+	}
+}

@@ -18,6 +18,9 @@ const (
 	udpSlots      = 8
 	udpSocketUses = 64
 	udpSocketAge  = time.Second
+	// A burst counts as udpBurstUses at most. Only a saturated resolver has longer
+	// ones, and it still changes ports hundreds of times a second.
+	udpBurstUses = 8
 	// Beyond maxUDPSockets, old sockets stay in use until others have closed.
 	maxUDPSockets = 128
 	// maxUDPPending leaves most IDs of a socket free.
@@ -41,13 +44,14 @@ type udpSocket struct {
 	client *Client
 	conn   *net.UDPConn
 	raw    syscall.RawConn
-	slot   int
 
 	// These are guarded by the mutex of udpSockets.
-	uses    int
-	expiry  *time.Timer
-	pending map[uint16]*udpRequest
-	unsent  [][]byte
+	slot     int
+	uses     int
+	answered bool
+	expiry   *time.Timer // nil if it was never in a slot
+	pending  map[uint16]*udpRequest
+	unsent   [][]byte
 	// err is why it was ended with requests pending.
 	err error
 }
@@ -72,8 +76,13 @@ func (c *Client) sendUDP(r Request, b *burst.Burst) (cancel func()) {
 	}
 	binary.BigEndian.PutUint16(r.Msg, id)
 	req := &udpRequest{r.Msg, r.Done}
+	if cap(s.unsent) == 0 && s.uses > udpBurstUses {
+		s.unsent = make([][]byte, 0, udpSocketUses)
+	}
 	s.pending[id], s.unsent = req, append(s.unsent, r.Msg)
-	s.uses++
+	if len(s.unsent) <= udpBurstUses {
+		s.uses++
+	}
 	u.mu.Unlock()
 
 	b.Defer(s)
@@ -87,19 +96,63 @@ func (c *Client) sendUDP(r Request, b *burst.Burst) (cancel func()) {
 	}
 }
 
-// socketFor picks a slot at random, but keeps the requests of one burst together.
+// socketFor gives a fresh request a socket of its own, and any other a slot's.
 func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 	u := &c.udp
-	if last := u.slots[u.slot]; last == nil || len(last.unsent) == 0 {
-		u.slot = rand.IntN(udpSlots)
+	crowded := len(u.open) >= maxUDPSockets
+	if fresh && !crowded {
+		return c.openSocket()
 	}
+	u.slot = u.pickSlot()
 	old := u.slots[u.slot]
-	if old != nil && (!fresh && old.uses < udpSocketUses || len(u.open) >= maxUDPSockets) {
+	if old != nil && (crowded || !old.worn()) {
 		if len(old.pending) >= maxUDPPending {
 			return nil, errTooManyRequests
 		}
 		return old, nil
 	}
+	s, err := c.openSocket()
+	if err != nil {
+		return nil, err
+	}
+	u.slots[u.slot], s.slot = s, u.slot
+	if old != nil {
+		u.retire(old)
+		s.pending = make(map[uint16]*udpRequest, udpSocketUses) // it will be as busy
+	}
+	s.expiry = time.AfterFunc(udpSocketAge, func() {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		if u.retire(s); u.slots[s.slot] == s {
+			s.expiry.Reset(udpSocketAge)
+		}
+	})
+	return s, nil
+}
+
+// pickSlot chooses at random, but keeps the requests of one burst together, and
+// passes over a socket that has yet to be answered: behind a ClusterIP its flow may
+// lead to a dead backend.
+func (u *udpSockets) pickSlot() int {
+	if last := u.slots[u.slot]; last != nil && len(last.unsent) > 0 {
+		return u.slot
+	}
+	first := rand.IntN(udpSlots)
+	for i := range udpSlots {
+		slot := (first + i) % udpSlots
+		if s := u.slots[slot]; s == nil && i == 0 || s != nil && s.answered {
+			return slot
+		}
+	}
+	return first
+}
+
+// worn reports whether s is to be replaced before its time. More replies than it
+// awaits might overflow its buffer.
+func (s *udpSocket) worn() bool { return max(s.uses, len(s.pending)) >= udpSocketUses }
+
+// openSocket returns one that is in no slot.
+func (c *Client) openSocket() (*udpSocket, error) {
 	conn, err := c.dialer.DialUDP(c.ctx, "udp", c.source, c.addr)
 	if err != nil {
 		return nil, err
@@ -109,21 +162,8 @@ func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 		conn.Close()
 		return nil, err
 	}
-	if old != nil {
-		u.retire(old)
-	}
-	s := &udpSocket{client: c, conn: conn, raw: raw, slot: u.slot, pending: make(map[uint16]*udpRequest)}
-	if old != nil && old.uses >= udpSocketUses { // this one will be as busy
-		s.pending, s.unsent = make(map[uint16]*udpRequest, udpSocketUses), make([][]byte, 0, udpSocketUses)
-	}
-	s.expiry = time.AfterFunc(udpSocketAge, func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		if u.retire(s); u.slots[s.slot] == s {
-			s.expiry.Reset(udpSocketAge)
-		}
-	})
-	u.slots[s.slot], u.open[s] = s, struct{}{}
+	s := &udpSocket{client: c, conn: conn, raw: raw, pending: make(map[uint16]*udpRequest)}
+	c.udp.open[s] = struct{}{}
 	select {
 	case c.toReader <- s:
 	default:
@@ -191,7 +231,9 @@ func (u *udpSockets) end(s *udpSocket, err error) {
 	}
 	delete(u.open, s)
 	s.err = err
-	s.expiry.Stop()
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
 	_ = s.conn.SetReadDeadline(time.Unix(1, 0)) // fails only once closed
 }
 

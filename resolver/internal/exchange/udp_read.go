@@ -82,6 +82,7 @@ func (s *udpSocket) deliver(packet []byte, b *burst.Burst) {
 		return
 	}
 	delete(s.pending, id)
+	s.answered = true
 	if u.slots[s.slot] != s {
 		u.retire(s)
 	}

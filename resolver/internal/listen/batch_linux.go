@@ -11,7 +11,11 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
-const batchSize = 32
+const (
+	batchSize = 32
+	// maxStreak is how many full batches are read before the scheduler is told.
+	maxStreak = 64
+)
 
 // mmsghdr is the kernel's struct of that name.
 type mmsghdr struct {
@@ -37,7 +41,9 @@ type batch struct {
 	burst   burst.Burst
 	// failed is set when the last read reported an error, which consumes the
 	// wake-up without emptying the socket.
-	failed    bool
+	failed bool
+	// streak counts the full batches in a row.
+	streak    int
 	in, out   [batchSize]mmsghdr
 	envelopes [batchSize]envelope
 	replyIovs [batchSize]unix.Iovec
@@ -61,8 +67,7 @@ func newBatch(s *udpSocket, h Handler, worker int) *batch {
 
 // round answers what has arrived, up to one batch, and returns how much that was.
 func (b *batch) round(fd uintptr) int {
-	// The socket does not block, so the scheduler need not be told of the call.
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&b.in)), batchSize, 0, 0, 0)
+	n, errno := b.receive(fd)
 	if b.failed = errno != 0 && errno != unix.EAGAIN; errno != 0 {
 		return 0
 	}
@@ -86,6 +91,22 @@ func (b *batch) round(fd uintptr) int {
 	sendmmsg(fd, b.out[:replies])
 	b.burst.End()
 	return int(n)
+}
+
+// receive does not block, so it spares a lone query the cost of telling the
+// scheduler. But only a call that does tell wakes the runtime's monitor, without
+// which a flood would keep every other socket and timer waiting for up to a minute.
+func (b *batch) receive(fd uintptr) (n uintptr, errno unix.Errno) {
+	if b.streak < maxStreak {
+		n, _, errno = unix.RawSyscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&b.in)), batchSize, 0, 0, 0)
+	} else {
+		n, _, errno = unix.Syscall6(unix.SYS_RECVMMSG, fd, uintptr(unsafe.Pointer(&b.in)), batchSize, 0, 0, 0)
+		b.streak = 0
+	}
+	if b.streak++; n != batchSize {
+		b.streak = 0
+	}
+	return n, errno
 }
 
 // sendmmsg skips a message that the kernel refuses: one unreachable client must

@@ -1,8 +1,11 @@
 package race_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -209,5 +212,41 @@ func TestServerThatDoesNotRecurseNeverWins(t *testing.T) {
 		s.want("a.test.", denied, ms)
 		s.net[1].Set(lame)
 		s.want("b.test.", failed, ms)
+	})
+}
+
+// A ClusterIP with one dead backend of two loses every other new flow.
+func TestQuietNodeKeepsHedgingPastADeadBackendOfAClusterIP(t *testing.T) {
+	var flows atomic.Int64
+	play(t, replicas, servers(probes(healthy, func(q dnstest.Query) *dns.Msg {
+		if flows.Add(1)%2 == 1 {
+			return nil
+		}
+		return healthy(q)
+	})), func(s *stage) {
+		s.settle()
+		s.stream(400, 10, ok, 11*ms)
+	})
+}
+
+func TestRefundsDoNotFeedAnOverloadedSoleUpstream(t *testing.T) {
+	var packets atomic.Int64
+	play(t, replicas, servers(probes(healthy, func(q dnstest.Query) *dns.Msg {
+		if packets.Add(1)%2 == 1 {
+			return nil
+		}
+		return healthy(q)
+	})), func(s *stage) {
+		s.settle()
+		var all sync.WaitGroup
+		for i := range 2000 {
+			all.Go(func() { s.ask(fmt.Sprintf("q%d.test.", i)) })
+			time.Sleep(200 * time.Microsecond)
+		}
+		// The retransmissions have not begun: this is the budget, its burst and the refunds.
+		if hedges := s.sum("keeldns_hedges_total"); hedges > 2000/5+50+35 {
+			s.Errorf("%v hedges", hedges)
+		}
+		all.Wait()
 	})
 }
