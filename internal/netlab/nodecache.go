@@ -12,11 +12,16 @@ import (
 // NodeLocal DNSCache, through the "nft" or the "legacy" kind of iptables. It is safe
 // to repeat. The link is a bridge, since not every kernel has dummy links.
 func NodeCacheSetup(kind string, ips ...netip.Addr) string {
+	return NodeCacheLink(ips...) + eachNodeCacheRule(kind, ips, "%[1]s -C %[2]s 2>/dev/null || %[1]s -I %[2]s\n")
+}
+
+// NodeCacheLink is the part of [NodeCacheSetup] that node-cache does before it listens.
+func NodeCacheLink(ips ...netip.Addr) string {
 	script := "ip link show nodelocaldns >/dev/null 2>&1 || ip link add nodelocaldns type bridge\n"
 	for _, ip := range ips {
 		script += fmt.Sprintf("ip address replace %v dev nodelocaldns\n", ip)
 	}
-	return script + eachNodeCacheRule(kind, ips, "%[1]s -C %[2]s 2>/dev/null || %[1]s -I %[2]s\n")
+	return script
 }
 
 // NodeCacheTeardown returns a script that undoes [NodeCacheSetup].
