@@ -11,7 +11,8 @@ const overview = `
 Examples:
   keeldns                  serve 127.0.0.1:1053 from /etc/resolv.conf
   keeldns -conf Corefile -localip 169.254.20.10
-  keeldns check -conf Corefile
+  keeldns status
+  keeldns explain example.com
 
 "keeldns COMMAND -h" describes a command.
 

@@ -15,6 +15,8 @@ import (
 
 	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/inspect"
+	"github.com/keeldns/keeldns/internal/report"
 )
 
 const (
@@ -24,13 +26,14 @@ const (
 	rebindEvery = 250 * time.Millisecond
 )
 
-// sidePorts serves health, readiness and metrics. None of them can stop DNS: a
-// port that cannot be had is logged, and tried until it can.
+// sidePorts serves health, readiness, metrics, the public status and profiles. None
+// can stop DNS: a port that cannot be had is logged, and tried until it can.
 type sidePorts struct {
 	log     *slog.Logger
 	health  http.Handler
 	ready   http.Handler
 	metrics http.Handler
+	status  http.Handler
 	open    map[string]*sidePort
 	admin   *sidePort
 }
@@ -41,18 +44,21 @@ type sidePort struct {
 	done   chan struct{}
 }
 
-// newSidePorts opens the admin socket, which serves the probes from the start.
+// newSidePorts opens the admin socket, which serves the commands from the start.
 func newSidePorts(d *daemon, metrics prometheus.Gatherer) *sidePorts {
 	p := &sidePorts{
 		log:     d.log,
 		health:  verdict(d.live),
 		ready:   verdict(d.ready),
 		metrics: promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true}),
+		status:  d.statusHandler(report.Status.Public),
 		open:    make(map[string]*sidePort),
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /health", p.health)
 	mux.Handle("GET /ready", p.ready)
+	mux.Handle("GET "+report.StatusPath, d.statusHandler(func(s report.Status) report.Status { return s }))
+	inspect.Handle(mux, d.resolver, d.log)
 	p.admin = p.serve(d.runDir, mux, func() (net.Listener, error) { return admin.Listen(d.runDir) })
 	return p
 }
@@ -80,6 +86,10 @@ func (p *sidePorts) apply(config *corefile.Config) {
 	add(config.Health, "GET /health", p.health)
 	add(config.Ready, "GET /ready", p.ready)
 	add(config.Metrics, "GET /metrics", p.metrics)
+	add(config.Metrics, "GET "+report.StatusPath, p.status)
+	if len(config.Pprof) > 0 {
+		add(config.Pprof, "/debug/pprof/", profiles())
+	}
 
 	for addr, port := range p.open {
 		if muxes[addr] == nil {

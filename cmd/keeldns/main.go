@@ -46,6 +46,10 @@ type command struct {
 
 // commands are in the order in which "keeldns -h" lists them.
 var commands = []command{
+	{"status", "show this node's zones, upstreams and trouble", statusHelp, showStatus},
+	{"explain", "look a name up, and show every attempt and why it was slow", explainHelp, explain},
+	{"top", "list the busiest clients and names", topHelp, top},
+	{"flush", "drop a name, or everything, from the cache", flushHelp, flush},
 	{"check", "validate as serving would, and print the effective config", checkHelp, check},
 	{"doctor", "find what would keep keeldns from working here, and say how to fix it", doctorHelp, runDoctor},
 	{"ready", "fail unless the daemon is ready", readyHelp, probe},
@@ -63,11 +67,12 @@ func findCommand(name string) (command, bool) {
 	return command{}, false
 }
 
-func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr)) }
+func main() { os.Exit(execute(ownProcess(), os.Args[1:], os.Stdout, os.Stderr)) }
 
-// run returns the exit code: 1 for a failure, 2 for a mistake on the command line.
-func run(args []string, stdout, stderr io.Writer) int {
-	err := dispatch(args, stdout, stderr)
+// execute returns the exit code: 1 for a failure, 2 for a mistake on the command line,
+// or that of an [exitError].
+func execute(p *process, args []string, stdout, stderr io.Writer) int {
+	err := dispatch(p, args, stdout, stderr)
 	if errors.Is(err, errVersion) {
 		err = printVersion(stdout)
 	}
@@ -91,9 +96,9 @@ func run(args []string, stdout, stderr io.Writer) int {
 	return exit.code
 }
 
-func dispatch(args []string, stdout, stderr io.Writer) error {
+func dispatch(p *process, args []string, stdout, stderr io.Writer) error {
 	if len(args) == 0 || strings.HasPrefix(args[0], "-") {
-		return serve(args, stderr)
+		return serve(p, args, stderr)
 	}
 	if args[0] == "help" {
 		return flag.ErrHelp
@@ -139,4 +144,16 @@ func buildVersion() string {
 		return info.Main.Version
 	}
 	return version
+}
+
+// buildRevision is the commit, or "" if the build does not say.
+func buildRevision() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, s := range info.Settings {
+			if s.Key == "vcs.revision" {
+				return s.Value
+			}
+		}
+	}
+	return ""
 }

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 )
+
+// run runs a command line in this process, whose settings it may not change.
+func run(args []string, stdout, stderr io.Writer) int { return execute(nil, args, stdout, stderr) }
 
 // writeFile replaces a file atomically, and returns its path.
 func writeFile(t *testing.T, dir, name, text string) string {

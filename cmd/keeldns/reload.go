@@ -69,7 +69,7 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 	}
 	maps.Copy(d.sources, added)
 	old := d.config.Swap(config)
-	limitMemory(d.served(config))
+	d.applied(config)
 	for _, note := range config.Notes {
 		if old == nil || !slices.Contains(old.Notes, note) {
 			d.log.Info(note)

@@ -31,6 +31,9 @@ import (
 // and is the only one to change it.
 type daemon struct {
 	options
+	process  *process // nil unless the daemon has the process to itself
+	started  time.Time
+	level    *slog.LevelVar
 	log      *slog.Logger
 	metrics  prometheus.Registerer
 	resolver *resolver.Resolver
@@ -42,14 +45,15 @@ type daemon struct {
 	ports    *sidePorts
 	reloads  reloads
 
-	// These are shared with the probes.
+	// These are shared with the probes and the status.
+	watched      atomic.Pointer[nodeagent.Cluster] // cluster, as of the config in force
 	config       atomic.Pointer[corefile.Config]
 	phase        atomic.Pointer[phase]
 	hadUpstreams atomic.Bool
 	applying     atomic.Bool // config may list addresses that are being given up
 }
 
-func serve(args []string, stderr io.Writer) error {
+func serve(p *process, args []string, stderr io.Writer) error {
 	var o options
 	if err := o.parse(args); err != nil {
 		return err
@@ -60,11 +64,11 @@ func serve(args []string, stderr io.Writer) error {
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP, syscall.SIGUSR1)
 	signal.Ignore(syscall.SIGPIPE) // whoever reads the log may go away
-	return runDaemon(ctx, o, reload, stderr)
+	return runDaemon(ctx, p, o, reload, stderr)
 }
 
 // runDaemon serves until ctx ends.
-func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr io.Writer) error {
+func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Signal, stderr io.Writer) error {
 	config, err := o.loadConfig()
 	if err != nil {
 		return err
@@ -75,8 +79,10 @@ func runDaemon(ctx context.Context, o options, reload <-chan os.Signal, stderr i
 	}).Inc)
 	defer logs.Close()
 
+	level := new(slog.LevelVar)
 	d := &daemon{
-		options: o, log: slog.New(slog.NewJSONHandler(logs, nil)), metrics: registry,
+		options: o, process: p, started: time.Now(), metrics: registry,
+		level: level, log: slog.New(slog.NewJSONHandler(logs, &slog.HandlerOptions{Level: level})),
 		sources: make(map[string]*source), claims: handover.NewClaims(), reloads: newReloads(registry),
 	}
 	if err := d.prepare(); err != nil {
@@ -145,6 +151,10 @@ func newRegistry() *prometheus.Registry {
 	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
 		Name: "keeldns_build_info", Help: "Always 1.",
 		ConstLabels: prometheus.Labels{"version": buildVersion(), "goversion": runtime.Version()},
+	}).Set(1)
+	promauto.With(registry).NewGauge(prometheus.GaugeOpts{
+		Name: "coredns_build_info", Help: "Always 1. The version is that of keeldns.",
+		ConstLabels: prometheus.Labels{"version": buildVersion(), "revision": buildRevision(), "goversion": runtime.Version()},
 	}).Set(1)
 	return registry
 }

@@ -81,7 +81,7 @@ func (r *running) launch(o options, directives string) {
 	o.conf, o.runDir = r.configure(directives), filepath.Join(r.dir, "run")
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
-	go func() { done <- runDaemon(ctx, o, r.reload, r) }()
+	go func() { done <- runDaemon(ctx, nil, o, r.reload, r) }()
 	r.stop = sync.OnceFunc(func() {
 		cancel()
 		if err := <-done; err != nil {

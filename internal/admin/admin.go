@@ -6,30 +6,30 @@
 package admin
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-const (
-	suffix  = ".sock"
-	maxBody = 1 << 20
-)
+const suffix = ".sock"
 
 // DefaultDir is where this user's daemons keep their sockets.
 func DefaultDir() string {
 	if uid := os.Geteuid(); uid != 0 {
 		return filepath.Join(os.TempDir(), fmt.Sprint("keeldns-", uid))
+	}
+	// A pod with a read-only root and no volume there still has a /dev/shm of its own.
+	if _, err := os.Stat("/run/keeldns"); err != nil && unix.Access("/run", unix.W_OK) != nil {
+		return "/dev/shm/keeldns"
 	}
 	return "/run/keeldns"
 }
@@ -112,36 +112,4 @@ func sockets(dir string) []string {
 		}
 	}
 	return paths
-}
-
-// Get returns the daemon's reply to a request, or as an error its reason for refusing.
-func Get(ctx context.Context, dir, path string) (string, error) {
-	client := http.Client{Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			for _, socket := range sockets(dir) {
-				if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); !gone(err) {
-					return conn, err
-				}
-			}
-			return nil, fmt.Errorf("no keeldns of this user is running with -run-dir %s", dir)
-		},
-	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://keeldns"+path, nil)
-	if err != nil {
-		return "", err
-	}
-	response, err := client.Do(request)
-	if err != nil {
-		if ctx.Err() != nil {
-			return "", errors.New("keeldns does not answer")
-		}
-		return "", errors.Unwrap(err) // the URL means nothing to the operator
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
-	if err == nil && response.StatusCode != http.StatusOK {
-		return "", errors.New(strings.TrimSpace(string(body)))
-	}
-	return string(body), err
 }

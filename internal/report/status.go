@@ -15,7 +15,7 @@ import (
 // in its public form on each metrics port.
 const StatusPath = "/status"
 
-// Status is the state of one daemon. It never holds a query's name or a client's address.
+// Status is the state of one daemon.
 type Status struct {
 	Version string    `json:"version"`
 	Node    string    `json:"node,omitempty"`
@@ -31,14 +31,18 @@ type Status struct {
 	FailOpen *FailOpen `json:"failOpen,omitempty"`
 	API      *API      `json:"api,omitempty"`
 	Blocks   []Block   `json:"blocks,omitempty"`
-	// Changes are oldest first.
+	// Changes and Slow are oldest first.
 	Changes []Change `json:"changes,omitempty"`
+	Slow    []Lookup `json:"slow,omitempty"`
 }
 
-// Public returns the part of s that may be served over the network.
+// Public returns the part of s that may be served over the network. It has no
+// query's name and no client's address, and a new field is private until it is listed.
 func (s Status) Public() Status {
-	s.Blocks, s.Changes = nil, nil
-	return s
+	return Status{
+		Version: s.Version, Node: s.Node, Time: s.Time, Started: s.Started, Ready: s.Ready,
+		Config: s.Config, Trouble: s.Trouble, Sets: s.Sets, FailOpen: s.FailOpen, API: s.API,
+	}
 }
 
 // Failing reports whether any trouble is an [Error].
@@ -69,7 +73,7 @@ type Severity string
 
 // The severities.
 const (
-	// Error means that lookups fail or pass keeldns by, or that a setting is not in force.
+	// Error means that lookups fail or pass keeldns by unasked, or that a setting is not in force.
 	Error Severity = "error"
 	// Warning means that lookups work, with less in reserve than there should be.
 	Warning Severity = "warning"
@@ -139,6 +143,18 @@ type Change struct {
 	State   string         `json:"state"`
 	Tier    string         `json:"tier"`
 	Why     string         `json:"why"`
+}
+
+// Lookup is a client's query that was slow.
+type Lookup struct {
+	Time   time.Time  `json:"time"`
+	Name   string     `json:"name"`
+	Type   string     `json:"type"`
+	Client netip.Addr `json:"client"`
+	Rcode  string     `json:"rcode"`
+	// Cached means that the wait ended with an answer from the cache.
+	Cached bool   `json:"cached"`
+	Took   Millis `json:"tookMs"`
 }
 
 // FailOpen is what the node's packet rules do.

@@ -1,0 +1,108 @@
+package report
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Explanation is the way of one question through a daemon.
+type Explanation struct {
+	Time time.Time `json:"time"`
+	Name string    `json:"name"`
+	Type string    `json:"type"`
+	// Server and Zone are empty if no zone holds the name.
+	Server    netip.AddrPort `json:"server,omitzero"`
+	Zone      string         `json:"zone,omitempty"`
+	Rewritten string         `json:"rewritten,omitempty"`
+	Cache     Entry          `json:"cache"`
+	// Source is "forward", "hosts", "template", "whoami" or "none".
+	Source   string  `json:"source"`
+	Timeline []Event `json:"timeline"`
+	Took     Millis  `json:"tookMs"`
+	Answer   Answer  `json:"answer"`
+	// DNS64 means that Answer is from before DNS64.
+	DNS64 bool `json:"dns64,omitempty"`
+	// Sets are those of the timeline, as they were after it.
+	Sets []Set `json:"sets"`
+	// Slow has the recent slow lookups of this name, oldest first.
+	Slow []Lookup `json:"slow"`
+	// Verdict is sentences for a person.
+	Verdict []string `json:"verdict"`
+}
+
+// The states of an [Entry].
+const (
+	Uncached = "off"
+	Miss     = "miss"
+	Fresh    = "fresh"
+	Stale    = "stale"
+)
+
+// Entry is what the cache held for a question. The fields after State are set if
+// that is [Fresh] or [Stale].
+type Entry struct {
+	State      string    `json:"state"`
+	Answer     *Answer   `json:"answer,omitempty"`
+	Expires    time.Time `json:"expires,omitzero"`
+	StaleUntil time.Time `json:"staleUntil,omitzero"`
+}
+
+// Answer is a reply's response code and answer section.
+type Answer struct {
+	Rcode   string   `json:"rcode"`
+	Records []Record `json:"records"`
+}
+
+// Failed reports whether a is neither an answer nor a denial.
+func (a Answer) Failed() bool { return a.Rcode != "NOERROR" && a.Rcode != "NXDOMAIN" }
+
+// Record is a resource record, spelt as in a zone file.
+type Record struct {
+	Name string `json:"name"`
+	TTL  uint32 `json:"ttl"`
+	Type string `json:"type"`
+	Data string `json:"data"`
+}
+
+// Event is one step of a race. Kind is a [health.EventKind].
+type Event struct {
+	// At is counted from the question.
+	At        Millis         `json:"atMs"`
+	Kind      string         `json:"kind"`
+	Set       string         `json:"set"`
+	Upstream  netip.AddrPort `json:"upstream,omitzero"`
+	Transport string         `json:"transport,omitempty"`
+	Rcode     string         `json:"rcode,omitempty"`
+	RTT       Millis         `json:"rttMs,omitempty"`
+	Why       string         `json:"why,omitempty"`
+}
+
+// Flushed is the outcome of a flush. Name is empty if it was of everything.
+type Flushed struct {
+	Name    string `json:"name,omitempty"`
+	Removed int    `json:"removed"`
+}
+
+// Top is the busiest clients and names of a span of time.
+type Top struct {
+	Took Millis `json:"tookMs"`
+	// Queries counts all that were answered. Skipped of them came too fast to be
+	// ranked, so the rows are of a sample.
+	Queries uint64 `json:"queries"`
+	Skipped uint64 `json:"skipped"`
+	Clients []Rank `json:"clients"`
+	Names   []Rank `json:"names"`
+}
+
+// Rank is the traffic of one client or name.
+type Rank struct {
+	Key     string `json:"key"`
+	Queries uint64 `json:"queries"`
+	// Uncounted is the most that Queries can be short by, because there were too
+	// many others to keep count of all.
+	Uncounted uint64 `json:"uncounted"`
+	Cached    uint64 `json:"cached"`
+	Nxdomain  uint64 `json:"nxdomain"`
+	Failed    uint64 `json:"failed"`
+	Slowest   Millis `json:"slowestMs"`
+}

@@ -1,0 +1,100 @@
+package resolver
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/rewrite"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// BlockReport describes a block that is being served. Its counts are since its
+// zones were first served on its addresses.
+type BlockReport struct {
+	Zones []string
+	Addrs []netip.AddrPort
+	// Sets names, for each of Block.Forwards, its [health.SetReport].
+	Sets  []string
+	Block Block
+
+	Queries, Servfails  uint64
+	Hits, Misses, Stale uint64
+	// Entries is the number in its cache.
+	Entries int
+}
+
+// Blocks describes the blocks in force, in the order of the config.
+func (r *Resolver) Blocks() []BlockReport {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var reports []BlockReport
+	for _, b := range r.blocks {
+		report := BlockReport{Zones: slices.Clone(b.zones), Block: b.config}
+		for _, f := range b.forwards {
+			report.Sets = append(report.Sets, f.poolKey.String())
+		}
+		if b.cache != nil {
+			report.Entries = b.cache.Usage(cache.Success).Entries + b.cache.Usage(cache.Denial).Entries
+		}
+		for addr, e := range r.endpoints {
+			for _, rt := range *e.routes.Load() {
+				if rt.block == b {
+					report.Addrs = append(report.Addrs, addr)
+					report.add(rt.stats)
+				}
+			}
+		}
+		slices.SortFunc(report.Addrs, netip.AddrPort.Compare)
+		report.Addrs = slices.Compact(report.Addrs)
+		reports = append(reports, report)
+	}
+	return reports
+}
+
+func (report *BlockReport) add(st *stats) {
+	for i := range st {
+		sh := &st[i]
+		for from := range sh.responses {
+			for rcode := range sh.responses[from] {
+				report.Queries += sh.responses[from][rcode].Load()
+			}
+			report.Servfails += sh.responses[from][dns.RcodeServerFailure].Load()
+		}
+		report.Hits += sh.hits[cache.Success].Load() + sh.hits[cache.Denial].Load()
+		report.Misses += sh.misses.Load()
+		report.Stale += sh.stale.Load()
+	}
+}
+
+// Flush empties every cache, of stale answers too, and returns how many entries went.
+func (r *Resolver) Flush() (removed int) {
+	for _, b := range r.cachingBlocks() {
+		removed += b.cache.Flush(nil)
+	}
+	return removed
+}
+
+// FlushName is [Resolver.Flush] for every type of one name, and of any name that a
+// block rewrites it to.
+func (r *Resolver) FlushName(name string) (removed int, err error) {
+	owner, err := wire.ParseZone(name)
+	if err != nil {
+		return 0, err
+	}
+	for _, b := range r.cachingBlocks() {
+		removed += b.cache.FlushName(owner)
+		if to, _, err := rewrite.Query(b.rewrites, []byte(owner)); err == nil && to != "" {
+			removed += b.cache.FlushName(to)
+		}
+	}
+	return removed, nil
+}
+
+func (r *Resolver) cachingBlocks() []*block {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(r.blocks), func(b *block) bool { return b.cache == nil })
+}
