@@ -52,6 +52,21 @@ rollout:
   minReadySeconds: 10
 
 metricsPort: 9253
+# docs/monitoring.md explains these. The first two need the Prometheus operator's CRDs.
+monitoring:
+  podMonitor: false
+  # A PrometheusRule with the alerts, and the records that the dashboard reads.
+  rules: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  # Where those go, if not beside the pods, and the labels by which they are selected.
+  namespace: ""
+  labels: {}
+  interval: 30s
+  skipAlerts: []
+  # Where you serve docs/runbooks.md. Each alert then has a runbook_url.
+  runbookURL: ""
+
 podAnnotations: {}
 podLabels: {}
 resources:
