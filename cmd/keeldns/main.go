@@ -53,6 +53,7 @@ var commands = []command{
 	{"check", "validate as serving would, and print the effective config", checkHelp, check},
 	{"doctor", "find what would keep keeldns from working here, and say how to fix it", doctorHelp, runDoctor},
 	{"ready", "fail unless the daemon is ready", readyHelp, probe},
+	{"fleet", "show every node's version, config and trouble, through the API server", fleetHelp, surveyFleet},
 	{"bypass", "leave this node's queries to cluster DNS, or take them back", bypassHelp, bypass},
 	{"cleanup", "remove every address and rule that keeldns put on this host", cleanupHelp, withoutArguments(cleanup)},
 	{"remove", "in a pod on each node: clean up once keeldns has gone", removeHelp, remove},

@@ -40,7 +40,16 @@ type Client struct {
 
 // New reads the credentials, and contacts nothing.
 func New(c Config) (*Client, error) {
-	config, name, err := c.resolve()
+	file, err := Load(c.Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return file.Client(c.Context, c.Timeout)
+}
+
+// Client is like [New], with the Context and Timeout of a [Config].
+func (f *File) Client(name string, timeout time.Duration) (*Client, error) {
+	config, name, err := f.resolve(name)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +66,7 @@ func New(c Config) (*Client, error) {
 	}
 	// A proxied pod could otherwise send us, and our token, elsewhere.
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{name, strings.TrimSuffix(server.String(), "/"), client, cmp.Or(c.Timeout, defaultTimeout)}, nil
+	return &Client{name, strings.TrimSuffix(server.String(), "/"), client, cmp.Or(timeout, defaultTimeout)}, nil
 }
 
 // Close closes the connections that no request is using.

@@ -38,15 +38,23 @@ type Config struct {
 	Timeout time.Duration
 }
 
-// Contexts returns the sorted names of a kubeconfig's contexts, and the current one.
-// The path defaults as in [Config].
-func Contexts(kubeconfig string) (names []string, current string, err error) {
-	file, _, err := load(kubeconfig)
-	if err != nil {
-		return nil, "", err
-	}
-	return slices.Sorted(maps.Keys(file.Contexts)), file.CurrentContext, nil
+// File is a kubeconfig, read once for the clients of many contexts. It is safe for concurrent use.
+type File struct {
+	merged *clientcmdapi.Config
+	source string
 }
+
+// Load reads a kubeconfig. The path defaults as in [Config].
+func Load(kubeconfig string) (*File, error) {
+	merged, source, err := load(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	return &File{merged, source}, nil
+}
+
+// Contexts returns the sorted names of its contexts.
+func (f *File) Contexts() []string { return slices.Sorted(maps.Keys(f.merged.Contexts)) }
 
 // load merges the kubeconfig files. source names them, and is "" if the default
 // one is absent.
@@ -74,13 +82,11 @@ func exists(path string) bool {
 }
 
 // resolve returns the settings of the chosen context, and its name.
-func (c Config) resolve() (*rest.Config, string, error) {
-	file, source, err := load(c.Kubeconfig)
+func (f *File) resolve(name string) (*rest.Config, string, error) {
+	file, source := f.merged, f.source
 	switch {
-	case err != nil:
-		return nil, "", err
-	case source == "" && c.Context != "" && c.Context != InCluster:
-		return nil, "", fmt.Errorf("no kubeconfig was found in which to look for the context %q: give -kubeconfig or set $KUBECONFIG", c.Context)
+	case source == "" && name != "" && name != InCluster:
+		return nil, "", fmt.Errorf("no kubeconfig was found in which to look for the context %q: give -kubeconfig or set $KUBECONFIG", name)
 	case source == "":
 		config, err := rest.InClusterConfig()
 		if errors.Is(err, rest.ErrNotInCluster) {
@@ -91,7 +97,6 @@ func (c Config) resolve() (*rest.Config, string, error) {
 		return config, InCluster, nil
 	}
 
-	name := c.Context
 	if name == "" {
 		name = file.CurrentContext
 	}

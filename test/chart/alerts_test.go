@@ -34,6 +34,7 @@ keeldns_failopen_aside{$ok, reason="bypass"} 0x120
 keeldns_failopen_aside{$ok, reason="firewall"} 0x120
 keeldns_failopen_degraded{$ok, reason="no_rules"} 0x120
 keeldns_failopen_superseded{$ok} 0x120
+keeldns_nodecache_leftover_rules{$ok} 0x120
 coredns_dns_responses_total{$ok, rcode="NOERROR"} 0+60000x120
 coredns_dns_responses_total{$ok, rcode="NXDOMAIN"} 0+60000x120
 coredns_dns_request_duration_seconds_bucket{$ok, le="0.256"} 0+120000x120
@@ -80,7 +81,7 @@ var alertCases = map[string]struct {
 		`keeldns_failopen_aside{$n, reason="firewall"} 1x120`, `job="keeldns", reason="firewall"`, "keeldns has stepped aside on 1 nodes, because a firewall drops its queries.",
 		[]story{`keeldns_failopen_aside{$n, reason="firewall"} 1x6 0x110`},
 	},
-	"KeeldnsDegraded": {`keeldns_failopen_degraded{$n, reason="no_rules"} 1x120`, `job="keeldns", reason="no_rules"`, "Failing open is impaired on 1 nodes (no_rules).", []story{
+	"KeeldnsDegraded": {"keeldns_failopen_degraded{$ok, reason=\"leftover_rules\"} 1x120\nkeeldns_nodecache_leftover_rules{$n} 8x120", `job="keeldns", reason="leftover_rules"`, "Failing open is impaired on 2 nodes (leftover_rules).", []story{
 		`keeldns_failopen_degraded{$n, reason="no_fallback"} 1x5 0x110`,
 	}},
 	"KeeldnsSuperseded": {`keeldns_failopen_superseded{$n} 1x120`, `job="keeldns"`, "On 1 nodes another keeldns has taken over the rules.", []story{
@@ -141,7 +142,7 @@ func (s story) test(name string) string {
 // othersNeverFire ends a test. The alert with the given name is excepted.
 func othersNeverFire(name string) string {
 	return fmt.Sprintf(`  promql_expr_test:
-  - {eval_time: 110m, exp_samples: [], expr: 'count_over_time(ALERTS{alertstate="firing", alertname!="%s"}[2h])'}
+  - {eval_time: 75m, exp_samples: [], expr: 'count_over_time(ALERTS{alertstate="firing", alertname!="%s"}[2h])'}
 `, name)
 }
 

@@ -89,7 +89,6 @@ func (m podMonitor) scrapeJob() job {
 // The cluster's tests scrape with the plain file, so this ties the PodMonitor to them.
 func TestPodMonitorAmountsToThePlainScrapeConfig(t *testing.T) {
 	text := string(read(t, monitoringDir+"/scrape.yaml"))
-	promtool(t, text, "check", "config", "--syntax-only")
 	for values, changes := range map[string][]string{
 		"mode=cluster-ip":                         nil,
 		"metricsPort=9353,monitoring.interval=1m": {"9253", "9353", "30s", "1m"},

@@ -121,7 +121,11 @@ groups:
       summary: "keeldns has stepped aside on {{ $value }} nodes, because a firewall drops its queries."
       runbook: docs/runbooks.md#keeldnsfirewalled
   - alert: KeeldnsDegraded
-    expr: count by (job, reason) (keeldns_failopen_degraded{job="keeldns"} == 1)
+    expr: |-
+      count by (job, reason) (
+        keeldns_failopen_degraded{job="keeldns"} == 1
+        or label_replace(keeldns_nodecache_leftover_rules{job="keeldns"} > 0, "reason", "leftover_rules", "", "")
+      )
     for: 15m
     labels: {severity: warning}
     annotations:
