@@ -154,7 +154,9 @@ func hang(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 
 func TestASilentClusterHoldsUpNobody(t *testing.T) {
 	const size = 3500
-	urls := slices.Repeat([]string{serve(t, newCluster(1))}, size)
+	empty := newCluster(0) // each costs one request
+	empty.template = ""
+	urls := slices.Repeat([]string{serve(t, empty)}, size)
 	urls[0] = serve(t, http.HandlerFunc(hang))
 	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
@@ -164,8 +166,8 @@ func TestASilentClusterHoldsUpNobody(t *testing.T) {
 			if done++; done == size-1 {
 				giveUp()
 			}
-			if silent := c.Context == "c0"; silent != (done == size) || silent != (c.Error != "") || silent == (c.States[OK] == 1) {
-				t.Fatalf("cluster %d is %+v", done, c)
+			if silent := c.Context == "c0"; silent != (done == size) || silent == c.NotInstalled {
+				t.Errorf("cluster %d is %+v", done, c)
 			}
 		}
 	}
