@@ -92,7 +92,7 @@ func TestATurnMustFindWhatItWasMeantTo(t *testing.T) {
 		right, forwarded int
 		valid            bool
 	}{
-		{allHits, 5000, 5, true}, {allHits, 5000, 6, false},
+		{allHits, 5000, 8, true}, {allHits, 5000, 9, false},
 		{allMisses, 5000, 5100, true}, {allMisses, 5000, 4999, false},
 		{someHits, 5000, 1000, true}, {someHits, 0, 0, false},
 	} {

@@ -85,7 +85,7 @@ func main() {
 		var report strings.Builder
 		c.report(t, io.MultiWriter(tables, &report))
 		if c.page != "" && !t.Failed() {
-			must(t, updatePage(c.page, report.String()))
+			must(t, updatePage(c.page, report.String(), c.plot))
 		}
 	}}}, nil, nil)
 }

@@ -3,8 +3,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 )
 
@@ -28,10 +30,26 @@ func readPage(path string) (before, after string, err error) {
 	return before, after, nil
 }
 
-func updatePage(path, tables string) error {
+// imageLink shows plot in the page at path.
+func imageLink(path, plot string) (string, error) {
+	from, fromErr := filepath.Abs(filepath.Dir(path))
+	to, toErr := filepath.Abs(plot)
+	link, err := filepath.Rel(from, to)
+	return fmt.Sprintf("![Latency of each lookup when one of two upstreams goes silent](%s)\n", link), errors.Join(fromErr, toErr, err)
+}
+
+// updatePage replaces a page's tables, and follows them with the plot unless that is "".
+func updatePage(path, tables, plot string) error {
 	before, after, err := readPage(path)
 	if err != nil {
 		return err
+	}
+	if plot != "" {
+		link, err := imageLink(path, plot)
+		if err != nil {
+			return err
+		}
+		tables += "\n" + link
 	}
 	section := pageBegin + "\n\n" + tables + "\n" + pageEnd
 	if strings.HasSuffix(before, "\r\n") {

@@ -82,6 +82,18 @@ func TestAPageMustHaveAPlaceForTheTables(t *testing.T) {
 	}
 }
 
+func TestAPageShowsThePlotAndKeepsItsLineEnds(t *testing.T) {
+	t.Chdir(t.TempDir())
+	must(t, os.Mkdir("docs", 0o755))
+	must(t, os.WriteFile("docs/page.md", []byte("above\r\n"+pageBegin+"\r\n"+pageEnd+"\r\n"), 0o644))
+	must(t, updatePage("docs/page.md", "tables\n", "docs/plot.svg"))
+	got, err := os.ReadFile("docs/page.md")
+	must(t, err)
+	if !bytes.Contains(got, []byte("](plot.svg)\r\n")) || bytes.Count(got, []byte("\n")) != bytes.Count(got, []byte("\r\n")) {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestOnlyOurCoresCountAsBusy(t *testing.T) {
 	const stat = "cpu  1 9 9 9 9 9 9 9 9 9\ncpu0 9 9 9 9 9 9 9 9 0 0\ncpu1 1 2 4 8 16 32 64 128 0 0\nintr 1 9 9 9 9 9 9 9 9\n"
 	if idle, all := (cores{1}).ticks(stat); idle != 24 || all != 255 {

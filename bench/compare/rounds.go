@@ -162,12 +162,13 @@ func (e *contestant) generate(length time.Duration) (traffic.Result, error) {
 
 // check holds the upstream's count against what the queries were to find. One hit
 // in a thousand may be forwarded, since dnsdist's cache drops a name whose hash
-// another has.
+// another has. So may a few more: keeldns probes with questions that it has seen.
 func (t turn) check(finds cacheUse) error {
+	const probes = 3
 	switch right := t.Got[traffic.Right]; {
 	case right == 0:
 		return fmt.Errorf("none of %d queries was answered", t.Sent)
-	case finds == allHits && t.forwarded > t.Sent/1000:
+	case finds == allHits && t.forwarded > t.Sent/1000+probes:
 		return fmt.Errorf("%d of %d queries were to be hits, and reached the upstream", t.forwarded, t.Sent)
 	case finds == allMisses && t.forwarded < right:
 		return fmt.Errorf("%d misses were answered, and only %d reached the upstream", right, t.forwarded)

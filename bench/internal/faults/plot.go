@@ -91,7 +91,7 @@ func (p panel) draw(series Series) {
 		spans[q.At*columns/p.duration].add(q)
 	}
 	text(p.svg, p.left, 64, `font-size="15" font-weight="bold"`, series.Name)
-	text(p.svg, p.left, 81, `font-size="12"`, fmt.Sprintf("%d failed, slowest %d ms", whole.failed, whole.slowest.Round(time.Millisecond).Milliseconds()))
+	text(p.svg, p.left, 81, `font-size="11"`, fmt.Sprintf("%d failed, slowest %d ms", whole.failed, whole.slowest.Round(time.Millisecond).Milliseconds()))
 	for i := 0; decade(i) < slowest; i++ {
 		fmt.Fprintf(p.svg, `<path d="M%.1f %.1fh%.1f" stroke="%s" opacity=".3"/>`+"\n", p.left, latencyY(decade(i)), p.width, ink)
 	}
