@@ -63,7 +63,7 @@ var (
 	nxdomain = &workload{name: "nxdomain", title: "NXDOMAIN hits", stream: missing, warm: hotNames}
 	edns     = &workload{name: "edns", title: "EDNS hits", stream: services, warm: hotNames, edns: true}
 	// Caches that are divided into shards need room to spare.
-	manyNames = &workload{name: "100k", title: "hits, 100,000 names", stream: services, warm: 100_000, entries: 150_000}
+	manyNames = &workload{name: "100k", title: "hits, 100,000 names", stream: services, warm: 100_000, entries: 150_000, loopbackOnly: true}
 	twoCores  = &workload{name: "two-cores", title: "hits, two cores", stream: services, warm: hotNames, threads: 2, loopbackOnly: true}
 	dnsperf   = &workload{name: "dnsperf", title: "hits, sent by dnsperf", stream: services, warm: hotNames, loopbackOnly: true}
 	// The cache is full before the first round, so that every miss pays for an eviction.
