@@ -1,0 +1,291 @@
+//go:build e2e && linux
+
+package differential
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+// experiment shows a deliberate difference that takes more than a query to see.
+type experiment struct {
+	// row is the first cell of its row in docs/resolver.md.
+	row        string
+	run        func(*server) string
+	core, keel string
+}
+
+const (
+	forwardToOne  = "forward . {$PRIMARY}"
+	forwardInTurn = "forward . {$PRIMARY} {$SECONDARY} {\npolicy sequential\nread_timeout 20s\n}"
+)
+
+var experiments = []experiment{
+	{"Upstreams are tried one after another.", secondIsAskedEarly, "false", "true"},
+	{"SERVFAIL, REFUSED and NOTIMP are answers.", firstFails, "SERVFAIL REFUSED NOTIMP", "NOERROR NOERROR NOERROR"},
+	{"A resolv.conf is read once, and its servers are equals.", followsResolvConf, "false", "true"},
+	{"A TTL below 5 s is raised.", raisesTTL, "true", "false"},
+	{"A failure is cached for 5 s.", afterAFailure, "SERVFAIL", "NOERROR"},
+	{"A stale answer has a TTL of 0.", staleAnswer, "positive TTL false, marked false", "positive TTL true, marked true"},
+	{"A loop ends the process.", inALoop, "ended", "dropped"},
+	{"It can forward to its own address.", starts("bind 169.254.20.10\nforward . 169.254.20.10"), "true", "false"},
+	{"An environment variable that is not set is empty.", starts("prometheus {$UNSET}:9253"), "true", "false"},
+	{"A template's unknown field fails each query that matches.", starts("template IN A {\nanswer \"{{ .Nmae }} IN A 192.0.2.1\"\n}"), "true", "false"},
+	{"In `cache 30s`, `30s` is a zone, so nothing is cached.", starts("cache 30s"), "true", "false"},
+	{"A change to a hosts file waits for cached answers to expire.", patchesHosts, "false", "true"},
+	{"An entry that is twice in `hosts` gives two records.", repeatsEntry, "2", "1"},
+	{"`whoami` and templates that use `.Remote` are cached, for other clients too.", sharesPersonal, "true true", "false false"},
+	{"If the target of a template's CNAME fails, the CNAME is served alone.", targetFails, "NOERROR", "SERVFAIL"},
+	{"A line in `hosts` that is neither an entry nor an option is skipped.", starts("hosts {\nfallthru\n}"), "true", "false"},
+	{"Past `max_concurrent`, which is unlimited by default, REFUSED.", pastTheLimit, "REFUSED", "SERVFAIL"},
+	{"The client's EDNS options and RD bit go upstream.", seenUpstream, "options 1, RD false", "options 0, RD true"},
+	{"Without `prefer_udp`, a truncated reply goes to the client, and is not cached.", asksOverTCP, "false", "true"},
+	{"`loadbalance` also shuffles MX records.", shufflesMX, "true", "false"},
+	{"A DS query goes to the parent zone's block.", answersDS, "NXDOMAIN", "NOERROR"},
+	{"A block without `prometheus` is not counted.", countsOtherBlocks, "false", "true"},
+	{"`log` and `errors` write text to standard output.", logsJSON, "false", "true"},
+}
+
+func TestListedDifferencesOccur(t *testing.T) {
+	t.Parallel()
+	for _, e := range experiments {
+		for p, want := range map[program]string{coreDNS: e.core, keelDNS: e.keel} {
+			t.Run(fmt.Sprint(p, " ", e.row), func(t *testing.T) {
+				t.Parallel()
+				if got := e.run(newServer(t, p)); got != want {
+					t.Errorf("got %q, want %q", got, want)
+				}
+			})
+		}
+	}
+}
+
+func block(lines ...string) string { return ". {\n" + strings.Join(lines, "\n") + "\n}\n" }
+
+func (s *server) rcode(name string) string {
+	return dns.RcodeToString[s.ask(plain(name, dns.TypeA)).Rcode]
+}
+
+// happens waits for what keeldns does and CoreDNS never does. So keeldns gets all
+// the time it may need, and CoreDNS just enough to be fair.
+func (s *server) happens(condition func() bool) bool {
+	deadline := time.Now().Add(map[program]time.Duration{coreDNS: 1500 * time.Millisecond, keelDNS: patience}[s.program])
+	for ; !condition(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+	}
+	return true
+}
+
+// hold makes the primary ignore the names that begin with "slow.". It
+// sends such a query, and returns once that has arrived.
+func (s *server) hold() {
+	var arrived atomic.Bool
+	s.Primary.Set(func(q dnstest.Query) *dns.Msg {
+		if strings.HasPrefix(q.Name(), "slow.") {
+			arrived.Store(true)
+			return nil
+		}
+		return nameserver(outside)(q)
+	})
+	conn, err := s.Pod.Dial(new(net.Dialer), "udp", netip.AddrPortFrom(nodelab.LocalIPv4, 53))
+	s.Must(err)
+	s.Cleanup(func() { conn.Close() })
+	s.Must((&dns.Conn{Conn: conn}).WriteMsg(plain("slow.example.", dns.TypeA).Msg))
+	s.await("the query to reach the upstream", arrived.Load)
+}
+
+func (s *server) await(what string, condition func() bool) {
+	s.Helper()
+	s.Eventually(func() error {
+		if !condition() {
+			return fmt.Errorf("%s: still waiting for %s", s.program, what)
+		}
+		return nil
+	})
+}
+
+func secondIsAskedEarly(s *server) string {
+	var asked atomic.Bool
+	s.Secondary.Set(func(q dnstest.Query) *dns.Msg {
+		asked.CompareAndSwap(false, q.Name() == "slow.example.")
+		return nameserver(outside)(q)
+	})
+	s.start(block(forwardInTurn))
+	s.hold()
+	return fmt.Sprint(s.happens(asked.Load))
+}
+
+func firstFails(s *server) string {
+	s.start(block(forwardInTurn))
+	var got []string
+	for _, rcode := range []int{dns.RcodeServerFailure, dns.RcodeRefused, dns.RcodeNotImplemented} {
+		s.Primary.Set(dnstest.Rcode(rcode))
+		got = append(got, s.rcode("www.example."))
+	}
+	return strings.Join(got, " ")
+}
+
+func followsResolvConf(s *server) string {
+	s.Primary.Set(dnstest.Rcode(dns.RcodeNameError))
+	s.start(block("forward . " + s.Write("etc/upstream.conf", fmt.Sprintln("nameserver", s.Primary.IP()))))
+	s.Write("etc/upstream.conf", fmt.Sprintln("nameserver", s.Secondary.IP()))
+	return fmt.Sprint(s.happens(func() bool { return s.rcode("www.example.") == "NOERROR" }))
+}
+
+func briefAnswer(q dnstest.Query) *dns.Msg { return q.Reply(dns.RcodeSuccess, "@ 1 IN A 192.0.2.1") }
+
+func (s *server) ttl(reply *dns.Msg) uint32 {
+	s.Helper()
+	if len(reply.Answer) == 0 {
+		s.Fatalf("%s has no answer:\n%v", s.program, reply)
+	}
+	return reply.Answer[0].Header().Ttl
+}
+
+func raisesTTL(s *server) string {
+	s.Primary.Set(briefAnswer)
+	s.start(block("cache", forwardToOne))
+	return fmt.Sprint(s.ttl(s.ask(plain("www.example.", dns.TypeA))) > 1)
+}
+
+func afterAFailure(s *server) (rcode string) {
+	s.start(block("cache", forwardToOne))
+	try := 0
+	s.await("two queries less than 4 s apart", func() bool {
+		try++
+		name, start := fmt.Sprintf("www.%d.example.", try), time.Now()
+		s.Primary.Set(dnstest.Rcode(dns.RcodeServerFailure))
+		s.rcode(name)
+		s.Primary.Set(nameserver(outside))
+		time.Sleep(2 * time.Second)
+		rcode = s.rcode(name)
+		return time.Since(start) < 4*time.Second
+	})
+	return rcode
+}
+
+func staleAnswer(s *server) string {
+	s.Primary.Set(briefAnswer)
+	s.start(block("cache 1 {\nsuccess 1024 1 0\nserve_stale\nservfail 0\n}\nprometheus {$METRICS}", forwardToOne))
+	q := plain("www.example.", dns.TypeA)
+	q.SetEdns0(1232, false)
+	s.ask(q)
+	s.Primary.Set(dnstest.Silent)
+	s.await("a stale answer", func() bool { return s.ask(q) != nil && s.scrape().sum("cache_served_stale_total") > 0 })
+	reply := s.ask(q)
+	return fmt.Sprintf("positive TTL %t, marked %t", s.ttl(reply) > 0, strings.Contains(edns(reply), "EDE: 3"))
+}
+
+func inALoop(s *server) (outcome string) {
+	s.Primary.Set(func(q dnstest.Query) *dns.Msg {
+		conn, err := s.Outside.Dial(new(net.Dialer), "udp", netip.AddrPortFrom(nodelab.LocalIPv4, 53))
+		if err != nil {
+			return nil
+		}
+		defer conn.Close()
+		reply, _, _ := (&dns.Client{Timeout: time.Second}).ExchangeWithConn(q.Msg, &dns.Conn{Conn: conn})
+		return reply
+	})
+	s.launch(block("loop", forwardToOne))
+	s.await("the loop to be found", func() bool {
+		switch log := s.Log(); {
+		case strings.Contains(log, "[FATAL] plugin/loop") && s.Wait() != 0:
+			outcome = "ended"
+		case strings.Contains(log, `"state":"looping"`) && s.rcode("www.example.") == "SERVFAIL":
+			outcome = "dropped"
+		}
+		return outcome != ""
+	})
+	return outcome
+}
+
+// starts tells whether a block with these lines is served, or refused by its line.
+func starts(lines string) func(*server) string {
+	return func(s *server) string {
+		s.launch(block(lines))
+		s.await("a start or a refusal", func() bool { return s.serving() || strings.Contains(s.Log(), "etc/Corefile:") })
+		return fmt.Sprint(s.serving())
+	}
+}
+
+func pastTheLimit(s *server) string {
+	s.start(block("forward . {$PRIMARY} {\nmax_concurrent 1\nread_timeout 1m\n}"))
+	s.hold()
+	return s.rcode("slow.other.example.")
+}
+
+func seenUpstream(s *server) string {
+	var mu sync.Mutex
+	var seen string
+	s.Primary.Set(func(q dnstest.Query) *dns.Msg {
+		mu.Lock()
+		defer mu.Unlock()
+		if opt := q.IsEdns0(); opt != nil && q.Name() == "www.example." {
+			seen = fmt.Sprintf("options %d, RD %t", len(opt.Option), q.RecursionDesired)
+		}
+		return nameserver(outside)(q)
+	})
+	s.start(block(forwardToOne))
+	q := plain("www.example.", dns.TypeA)
+	q.RecursionDesired = false
+	q.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_COOKIE{Code: dns.EDNS0COOKIE, Cookie: "0123456789abcdef"}}
+	s.ask(q)
+	mu.Lock()
+	defer mu.Unlock()
+	return seen
+}
+
+func asksOverTCP(s *server) string {
+	var overTCP atomic.Bool
+	s.Primary.Set(func(q dnstest.Query) *dns.Msg {
+		overTCP.CompareAndSwap(false, q.TCP && q.Name() == "big.example.")
+		return nameserver(outside)(q)
+	})
+	s.start(block("cache", forwardToOne))
+	s.ask(plain("big.example.", dns.TypeTXT))
+	return fmt.Sprint(overTCP.Load())
+}
+
+func shufflesMX(s *server) string {
+	s.start(block("loadbalance", forwardToOne))
+	q := plain("big.example.", dns.TypeMX)
+	q.network = "tcp"
+	orders := map[string]bool{}
+	for range 20 {
+		orders[fmt.Sprint(s.ask(q).Answer)] = true
+	}
+	return fmt.Sprint(len(orders) > 1)
+}
+
+func answersDS(s *server) string {
+	s.Primary.Set(dnstest.Rcode(dns.RcodeNameError))
+	s.start("example {\n" + forwardToOne + "\n}\nchild.example {\nforward . {$SECONDARY}\n}")
+	return dns.RcodeToString[s.ask(plain("child.example.", dns.TypeDS)).Rcode]
+}
+
+func countsOtherBlocks(s *server) string {
+	s.start(block(forwardToOne) + "other.test {\nprometheus {$METRICS}\n}")
+	s.rcode("www.example.")
+	return fmt.Sprint(s.happens(func() bool { return s.scrape().sum("dns_requests_total") > 0 }))
+}
+
+func logsJSON(s *server) string {
+	s.start(block("log", forwardToOne))
+	s.rcode("www.example.")
+	s.AwaitLog("www.example.")
+	before, _, _ := strings.Cut(s.Log(), "www.example.")
+	return fmt.Sprint(strings.HasPrefix(before[strings.LastIndexByte(before, '\n')+1:], `{"`))
+}
