@@ -18,7 +18,8 @@ var scenarios = map[string]string{
 		v4.cluster.local cluster.local notcluster.local 1.0.97.10.in-addr.arpa 1.0.98.10.in-addr.arpa nx.ip6.arpa
 		www.example signed.example big.example nx.example nosoa.example servfail.example nx.fresh.example
 		a\.b.example a\032\010b.example`,
-	"addresses": `probe.test sub.probe.test www.corp.example big.corp.example nx.corp.example www.lab.example elsewhere.example`,
+	"addresses": `probe.test sub.probe.test www.corp.example big.corp.example nx.corp.example
+		v4.corp.example cname.corp.example signed.corp.example mail.corp.example www.lab.example elsewhere.example`,
 	"hosts": `registry.example mirror.example v6.example a.wild.example a.b.wild.example exact.wild.example inline.example
 		junk.example 1.100.51.198.in-addr.arpa 7.100.51.198.in-addr.arpa 99.100.51.198.in-addr.arpa db.closed.test
 		servfail.closed.test db.open.closed.test www.open.closed.test db.other.test db.typed.test www.typed.test`,

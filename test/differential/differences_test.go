@@ -42,7 +42,7 @@ var differences = []difference{
 		}
 	}},
 	{row: "Names that differ in case are not compressed together.", inReply: func(e *exchange) {
-		if e.core.Truncated && len(e.keel.Answer) > len(e.core.Answer) && e.name() != e.Question[0].Name {
+		if e.core.Truncated && len(e.keel.Answer) > len(e.core.Answer) {
 			e.keel.Answer, e.keel.Truncated = e.keel.Answer[:len(e.core.Answer)], true
 		}
 	}},
@@ -54,6 +54,11 @@ var differences = []difference{
 	{row: "After `rewrite continue` with no `answer` rule, the reply has the rewritten question.", inReply: func(e *exchange) {
 		if strings.HasSuffix(e.name(), ".plain.example.") {
 			e.core.Question = e.Question
+		}
+	}},
+	{row: "A reply with `nsid`'s text always has the DO bit.", inReply: func(e *exchange) {
+		if strings.Contains(edns(e.core), "NSID") {
+			e.core.IsEdns0().SetDo(e.IsEdns0().Do())
 		}
 	}},
 	{row: "With `ederror`, a reply always has an OPT record, with the DO bit.", inReply: func(e *exchange) {

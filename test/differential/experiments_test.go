@@ -44,6 +44,7 @@ var experiments = []experiment{
 	{"A template's unknown field fails each query that matches.", starts("template IN A {\nanswer \"{{ .Nmae }} IN A 192.0.2.1\"\n}"), "true", "false"},
 	{"In `cache 30s`, `30s` is a zone, so nothing is cached.", starts("cache 30s"), "true", "false"},
 	{"A change to a hosts file waits for cached answers to expire.", patchesHosts, "false", "true"},
+	{"`answer auto` for a suffix misses a cached name that is in another case.", rewritesAnyCase, "www.NOW.example.", "www.was.example."},
 	{"An entry that is twice in `hosts` gives two records.", repeatsEntry, "2", "1"},
 	{"`whoami` and templates that use `.Remote` are cached, for other clients too.", sharesPersonal, "true true", "false false"},
 	{"If the target of a template's CNAME fails, the CNAME is served alone.", targetFails, "NOERROR", "SERVFAIL"},

@@ -11,7 +11,7 @@ import (
 	"github.com/keeldns/keeldns/internal/nodelab"
 )
 
-// This file has the experiments on hosts, template and whoami.
+// This file has the experiments on hosts, template, rewrite and whoami.
 
 func patchesHosts(s *server) string {
 	s.start(block("cache", "hosts etc/hosts {\nreload 100ms\nfallthrough\n}", forwardToOne))
@@ -26,6 +26,16 @@ func patchesHosts(s *server) string {
 		return patched(fmt.Sprintf("n%d.witness.example.", try))
 	})
 	return fmt.Sprint(s.happens(func() bool { return patched("www.example.") }))
+}
+
+func rewritesAnyCase(s *server) string {
+	s.start(block("cache", "rewrite name suffix .was.example .now.example answer auto", forwardToOne))
+	s.ask(plain("www.NOW.example.", dns.TypeA))
+	var owners []string
+	for _, rr := range s.ask(plain("www.was.example.", dns.TypeA)).Answer {
+		owners = append(owners, rr.Header().Name)
+	}
+	return strings.Join(owners, " ")
 }
 
 func repeatsEntry(s *server) string {
