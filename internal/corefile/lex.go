@@ -63,6 +63,3 @@ func lex(file string, data []byte, r *report) (words []word, ok bool) {
 	}
 	return words[:len(words)-1], ok
 }
-
-// PlainText is [textfile.Plain].
-func PlainText(data []byte) string { return textfile.Plain(data) }

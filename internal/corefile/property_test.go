@@ -187,13 +187,17 @@ func TestReverseZonesCoverExactlyThePrefix(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(full)
 	f.Add(builtIn)
-	f.Add(local)
+	f.Add(strings.Replace(local, "tls_servername DNS.example", "", 1))
 	f.Add("(a) {\nimport a\n}\n. {\nlog \"{$SELF}\n\" x#y\n}")
 	for seed := range uint64(5) {
 		f.Add(newGenerator(seed).corefile())
 	}
 	located := regexp.MustCompile(`^f:[1-9]\d*: \PC+$`)
+	namesFiles := regexp.MustCompile(`(import|tls)[^\n:]*[/*?.]`)
 	f.Fuzz(func(t *testing.T, text string) {
+		if namesFiles.MatchString(text) {
+			return // what they hold is not the fuzzer's to choose
+		}
 		messages := mistakes(text)
 		if messages == nil {
 			messages = mustParse(t, text).Notes
