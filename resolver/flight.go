@@ -34,8 +34,8 @@ type flight struct {
 	stalled bool
 }
 
-// spareRequests holds *request, for the copies that wait.
-var spareRequests sync.Pool
+// spareRequests holds *request, for the copies that wait, and spareFlights *flight.
+var spareRequests, spareFlights sync.Pool
 
 // miss makes the client wait for upstream, unless it can or must be answered now.
 // stale is what the cache has for when upstream fails.
@@ -95,15 +95,15 @@ func (f *forward) board(req *request, key wire.Key, hasStale bool) (launch *flig
 // refresh fetches req's answer again, with nobody waiting for it.
 func (req *request) refresh() {
 	if f := req.route.block.forwardFor(req.Name()); f != nil {
-		if fl := f.spareFlight(req); fl != nil {
+		if fl := f.refreshFlight(req); fl != nil {
 			req.counts.prefetches.Add(1)
 			fl.ask(f, req.client.Burst)
 		}
 	}
 }
 
-// spareFlight returns a new flight for req, unless there is one or room is short.
-func (f *forward) spareFlight(req *request) *flight {
+// refreshFlight returns a new flight for req, unless there is one or room is short.
+func (f *forward) refreshFlight(req *request) *flight {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.flights[wire.Key(req.Key())] != nil || 2*len(f.flights) >= f.limit || req.endpoint.resolver.crowd.dense(f.limit) {
@@ -115,7 +115,11 @@ func (f *forward) spareFlight(req *request) *flight {
 // newFlight needs f.mu.
 func (f *forward) newFlight(req *request, key wire.Key) *flight {
 	b := req.route.block
-	fl := &flight{key: key, block: b, store: b.cacheFor(req.Name()), home: f, client: req.client.Addr.Addr(), tcp: req.client.TCP, start: req.start}
+	fl, _ := spareFlights.Get().(*flight)
+	if fl == nil {
+		fl = new(flight)
+	}
+	*fl = flight{key: key, block: b, store: b.cacheFor(req.Name()), home: f, client: req.client.Addr.Addr(), tcp: req.client.TCP, start: req.start}
 	fl.waiters = fl.first[:0]
 	f.flights[key] = fl
 	b.resolver.crowd.flights.Add(1)
@@ -165,6 +169,7 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 	}
 	r.crowd.flights.Add(-1)
 	reply(fl.take(true), hit, from, b)
+	spareFlights.Put(fl)
 }
 
 // fallback is a good answer from the cache, for want of one from upstream.

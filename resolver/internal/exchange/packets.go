@@ -7,7 +7,7 @@ import (
 
 const (
 	// batchSize is the most packets that one system call moves.
-	batchSize = 16
+	batchSize = 32
 	// maxPacket holds any datagram, since a server may ignore the size that we advertise.
 	maxPacket = 1 << 16
 	// maxInboxes bounds the sockets that are being read at once.

@@ -50,7 +50,7 @@ type udpSocket struct {
 	uses     int
 	answered bool
 	expiry   *time.Timer // nil if it was never in a slot
-	pending  map[uint16]*udpRequest
+	pending  map[uint16]udpRequest
 	unsent   [][]byte
 	// err is why it was ended with requests pending.
 	err error
@@ -71,28 +71,32 @@ func (c *Client) sendUDP(r Request, b *burst.Burst) (cancel func()) {
 		return func() {}
 	}
 	id := u.ids.next()
-	for s.pending[id] != nil {
+	for s.pending[id].msg != nil {
 		id = u.ids.next()
 	}
 	binary.BigEndian.PutUint16(r.Msg, id)
-	req := &udpRequest{r.Msg, r.Done}
 	if cap(s.unsent) == 0 && s.uses > udpBurstUses {
 		s.unsent = make([][]byte, 0, udpSocketUses)
 	}
-	s.pending[id], s.unsent = req, append(s.unsent, r.Msg)
+	s.pending[id], s.unsent = udpRequest{r.Msg, r.Done}, append(s.unsent, r.Msg)
 	if len(s.unsent) <= udpBurstUses {
 		s.uses++
 	}
 	u.mu.Unlock()
 
 	b.Defer(s)
-	return func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		if s.pending[id] == req {
-			delete(s.pending, id)
-			u.retire(s) // it lost a race, so its flow may lead nowhere
-		}
+	ours := (*[2]byte)(r.Msg)
+	return func() { s.cancel(ours) }
+}
+
+// cancel takes the ID in a request's own message, since a later one may have the same.
+func (s *udpSocket) cancel(ours *[2]byte) {
+	u, id := &s.client.udp, binary.BigEndian.Uint16(ours[:])
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if msg := s.pending[id].msg; msg != nil && &msg[0] == &ours[0] {
+		delete(s.pending, id)
+		u.retire(s) // it lost a race, so its flow may lead nowhere
 	}
 }
 
@@ -118,7 +122,7 @@ func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 	u.slots[u.slot], s.slot = s, u.slot
 	if old != nil {
 		u.retire(old)
-		s.pending = make(map[uint16]*udpRequest, udpSocketUses) // it will be as busy
+		s.pending = make(map[uint16]udpRequest, udpSocketUses) // it will be as busy
 	}
 	s.expiry = time.AfterFunc(udpSocketAge, func() {
 		u.mu.Lock()
@@ -162,7 +166,7 @@ func (c *Client) openSocket() (*udpSocket, error) {
 		conn.Close()
 		return nil, err
 	}
-	s := &udpSocket{client: c, conn: conn, raw: raw, pending: make(map[uint16]*udpRequest)}
+	s := &udpSocket{client: c, conn: conn, raw: raw, pending: make(map[uint16]udpRequest)}
 	c.udp.open[s] = struct{}{}
 	select {
 	case c.toReader <- s:

@@ -76,7 +76,7 @@ func (s *udpSocket) deliver(packet []byte, b *burst.Burst) {
 	u, id := &c.udp, binary.BigEndian.Uint16(packet)
 	u.mu.Lock()
 	req := s.pending[id]
-	if req == nil || !wire.Matches(req.msg, packet) {
+	if req.msg == nil || !wire.Matches(req.msg, packet) {
 		u.mu.Unlock()
 		c.stray()
 		return

@@ -53,6 +53,7 @@ func (r *race) read(in arrival, b *burst.Burst) {
 	r.traceArrival(a, in)
 	outcome, why := r.judge(a, in)
 	a.cancel() // only now, which bounds the large replies that are being parsed
+	a.cancel = func() {}
 
 	r.mu.Lock()
 	// An error that leads to UDP has taught us nothing yet.
