@@ -33,6 +33,7 @@ var (
 // wired is a stage on real sockets, in real time.
 type wired struct {
 	stage
+	Close     func()
 	transport string
 	ca        dnstest.Authority
 	// presented is the certificate of every server.
@@ -53,6 +54,7 @@ func newWired(t *testing.T, transport string, scripts ...dnstest.Script) *wired 
 		Name: "set", ForceTCP: transport == "tcp", Logger: slog.New(slog.NewTextHandler(&w.logs, nil)), Metrics: race.NewMetrics(w.registry),
 		Dial: func(addr netip.AddrPort, stray func()) race.Transport { return exchange.New(addr, 0, stray) },
 	})
+	w.Close = sync.OnceFunc(w.Pool.Close)
 	t.Cleanup(w.Close)
 	w.SetTLS(configs)
 	w.Update(upstreams, replicas)
@@ -211,6 +213,25 @@ func TestNoQuestionGetsAnothersAnswer(t *testing.T) {
 					}
 				})
 			}
+			clients.Wait()
+		})
+	}
+}
+
+func TestCloseEndsTheExchangesOfEveryTransport(t *testing.T) {
+	for _, transport := range transports {
+		t.Run(transport, func(t *testing.T) {
+			var asked atomic.Bool
+			w := newWired(t, transport, func(q dnstest.Query) *dns.Msg {
+				asked.CompareAndSwap(false, !q.IsProbe())
+				return nil
+			})
+			var clients sync.WaitGroup
+			for i := range 20 {
+				clients.Go(func() { w.want(fmt.Sprintf("q%d.test.", i), failed, patience) })
+			}
+			w.until("asked", asked.Load)
+			w.Close()
 			clients.Wait()
 		})
 	}
