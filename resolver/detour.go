@@ -96,6 +96,9 @@ func (req *request) translate(out []byte, d *DNS64) []byte {
 			return req.fail(out, err)
 		}
 		return req.inner(name, dns.TypeA, func(out []byte, a cache.Hit, from origin) []byte {
+			if !d.AllowIPv4 {
+				req.personal() // a template's CNAME may have led here
+			}
 			req.endpoint.resolver.plugins.translated.WithLabelValues(req.endpoint.server()).Inc()
 			return req.edit(out, a, from, func(m *dns.Msg) { dns64.Translate(d.Prefix, none, m) })
 		}).rewrite(out)

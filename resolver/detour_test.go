@@ -138,6 +138,17 @@ func TestDNS64(t *testing.T) {
 	}
 }
 
+func TestAddressMadeForAnIPv6ClientIsNotCachedBehindACNAME(t *testing.T) {
+	play(t, func(b *Block) {
+		templates(Template{Type: dns.TypeAAAA, Zones: []string{"alias."}, Answer: []string{"alias. 30 CNAME v4."}})(b)
+		b.DNS64 = &DNS64{Prefix: netip.MustParsePrefix("64:ff9b::/96")}
+	}, servers(dualStack), func(s *stage) {
+		v6 := listen.Client{Addr: netip.MustParseAddrPort("[fd00::2]:4000")}
+		s.wantWholeFrom(v6, "alias.", dns.TypeAAAA, "NOERROR aa | alias. 30 CNAME v4. | v4. 30 AAAA 64:ff9b::c000:221")
+		s.wantWhole("alias.", dns.TypeAAAA, "NOERROR aa | alias. 30 CNAME v4.")
+	})
+}
+
 func TestDetourWithTwoWaitsGivesOneReplyOverSockets(t *testing.T) {
 	for _, network := range []string{"udp", "tcp"} {
 		l := startLive(t, "127.0.0.1", dualStack, func(b *Block) {

@@ -232,7 +232,6 @@ func (req *request) keptPositive(latest cache.Hit) (cache.Hit, bool) {
 type sighting struct {
 	key    wire.Key
 	client netip.Addr
-	route  *route // nil if the name is in no zone
 	rcode  int
 	from   origin
 	took   time.Duration
@@ -242,11 +241,14 @@ func (req *request) account(reply []byte, kind wire.Kind, from origin) {
 	r := req.endpoint.resolver
 	took := r.now() - req.start
 	req.counts.record(req, len(reply), wire.Rcode(reply), from, took)
-	if tap := r.tap.Load(); tap != nil {
-		(*tap)(sighting{wire.Key(req.Key()), req.client.Addr.Addr(), req.route, wire.Rcode(reply), from, took})
-	}
-	if took >= SlowLookup {
-		r.audience.noteSlow(sighting{wire.Key(req.Key()), req.client.Addr.Addr(), req.route, wire.Rcode(reply), from, took})
+	if tap := r.tap.Load(); tap != nil || took >= SlowLookup {
+		seen := sighting{wire.Key(req.Key()), req.client.Addr.Addr(), wire.Rcode(reply), from, took}
+		if tap != nil {
+			(*tap)(seen)
+		}
+		if took >= SlowLookup {
+			r.audience.noteSlow(seen)
+		}
 	}
 	if req.route != nil && req.route.block.logs != nil {
 		req.log(reply, kind, from, took)
