@@ -103,11 +103,15 @@ func (l *live) ask(network string, query *dns.Msg) *dns.Msg {
 // many answers with n addresses, truncated to the client's size unless careless.
 func many(n int, careless bool) dnstest.Script {
 	return func(q dnstest.Query) *dns.Msg {
-		var texts []string
-		for i := range n {
-			texts = append(texts, fmt.Sprintf("@ 30 IN A 10.0.%d.%d", i/256, i%256))
+		m := q.Reply(dns.RcodeSuccess)
+		if q.IsProbe() {
+			return m
 		}
-		m := q.Reply(dns.RcodeSuccess, texts...)
+		// Parsing thousands of records from text would outlast a lookup on a busy machine.
+		header := dns.RR_Header{Name: q.Name(), Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 30}
+		for i := range n {
+			m.Answer = append(m.Answer, &dns.A{Hdr: header, A: net.IP{10, 0, byte(i >> 8), byte(i)}})
+		}
 		if !q.TCP && !careless {
 			m.Truncate(int(q.IsEdns0().UDPSize()))
 		}

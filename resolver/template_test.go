@@ -177,7 +177,7 @@ func TestBadLocalRulesAreErrorsThatChangeNothing(t *testing.T) {
 	play(t, nil, servers(one), func(s *stage) {
 		for want, spoil := range map[string]func(*Block){
 			"missing closing )": templates(Template{Match: []string{"("}}),
-			".Nmae":             templates(Template{Answer: []string{"{{.Nmae}}"}}),
+			".Surname":          templates(Template{Answer: []string{"{{.Surname}}"}}),
 			"BADVERS":           templates(Template{Rcode: dns.RcodeBadVers}),
 			"no address":        func(b *Block) { b.Hosts = &Hosts{Entries: []HostsEntry{{Names: []string{"a."}}}} },
 			"no group {2}":      func(b *Block) { b.Rewrites = []Rewrite{{Match: MatchRegex, From: "(a)", To: "{2}."}} },

@@ -19,14 +19,19 @@ type Value interface {
 	holds() bool
 }
 
-// The kinds of value.
 type (
+	// String is text.
 	String string
-	Int    int
-	Uint   uint64
-	Bool   bool
-	List   []string
-	Map    map[string]string
+	// Int is what a number in a template is.
+	Int int
+	// Uint is what parseInt and numeric fields give.
+	Uint uint64
+	// Bool is true or false.
+	Bool bool
+	// List is indexed by number.
+	List []string
+	// Map is indexed by text, or by a field's name.
+	Map map[string]string
 	// Struct returns the field of a name, or nil if there is none.
 	Struct func(field string) Value
 	// Func is a function, or a field that is called when it is named.

@@ -84,7 +84,7 @@ func TestTemplatesGiveWhatTextTemplateGives(t *testing.T) {
 
 func TestWhatIsNotSupportedIsRefusedByName(t *testing.T) {
 	for source, want := range map[string]string{
-		`{{html .Name}}`: `"html"`, `{{if 1}}{{.Nmae}}{{end}}`: ".Nmae", `{{.Question.Kind}}`: ".Kind", `{{1.0}}`: "1.0", `{{1e3}}`: "1e3",
+		`{{html .Name}}`: `"html"`, `{{if 1}}{{.Surname}}{{end}}`: ".Surname", `{{.Question.Kind}}`: ".Kind", `{{1.0}}`: "1.0", `{{1e3}}`: "1e3",
 		`{{define "a"}}b{{end}}`: "define", `{{template "a"}}`: "template", `{{range .Match}}{{break}}{{end}}`: "break",
 		`{{print nil}}`: "nil", `{{.Name`: "unclosed", `{{.Name.Part}}`: ".Part",
 	} {
