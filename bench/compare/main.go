@@ -121,7 +121,7 @@ func (c *comparison) check(args []string) error {
 		return fmt.Errorf("-duration and -fault-duration must be at least %v", shortest)
 	case c.profileDir != "" && !slices.Contains(c.servers, keeldns):
 		return fmt.Errorf("-profile needs %s among -servers", keeldns.name)
-	case c.plot != "" && !(slices.Contains(c.workloads, failover) && slices.Contains(c.places, loopback)):
+	case c.plot != "" && (!slices.Contains(c.workloads, failover) || !slices.Contains(c.places, loopback)):
 		return fmt.Errorf("-plot needs %s among -workloads, and %s in -from", failover.name, loopback)
 	case !slices.ContainsFunc(c.workloads, func(w *workload) bool {
 		return slices.ContainsFunc(c.places, func(p place) bool { return len(w.entrants(c.servers, p)) > 0 })

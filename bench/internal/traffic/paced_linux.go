@@ -108,10 +108,14 @@ func (r *pacing) sendDue(count int) (err error) {
 func (r *pacing) collect() error {
 	// The call does not wait, and telling Go's scheduler of it would keep that awake.
 	ready, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(r.poller), uintptr(unsafe.Pointer(&r.events)), batchSize, 0, 0, 0)
-	if errno != 0 && errno != unix.EINTR {
+	switch errno {
+	case 0:
+	case unix.EINTR:
+		ready = 0
+	default:
 		return os.NewSyscallError("epoll_pwait", errno)
 	}
-	if errno != 0 || ready == 0 {
+	if ready == 0 {
 		// The upstream shares this core. The call cannot fail.
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		return nil
