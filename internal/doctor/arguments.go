@@ -38,6 +38,9 @@ func (a arguments) on(name string) bool {
 	return a.has(name) && (on || err != nil)
 }
 
+// off reports whether a boolean flag whose default is true was turned off.
+func (a arguments) off(name string) bool { return a.has(name) && !a.on(name) }
+
 // list joins the comma-separated values of a flag that may be repeated.
 func (a arguments) list(name string) []string {
 	return strings.Fields(strings.ReplaceAll(strings.Join(a.values(name), " "), ",", " "))

@@ -130,6 +130,9 @@ func sameFile(a, b string) bool {
 // read takes a daemon's flags, and its Corefile from open.
 func (s *setup) read(args arguments, variables map[string]string, open func(file string) (string, error)) {
 	s.args, s.installed, s.localIPs = args, true, parseIPs(args.list("localip"))
+	if args.off("setupinterface") && args.off("setupiptables") { // node-cache's flags for a plain pod
+		s.localIPs = nil
+	}
 	file := args.value("conf")
 	if file == "" {
 		s.config = corefile.Default()

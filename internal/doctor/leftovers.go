@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -16,7 +17,11 @@ func (e *exam) leftovers(_ context.Context, r *result) error {
 	if _, err := nodeagent.Bypassed(); errors.Is(err, os.ErrPermission) {
 		return needsRoot
 	}
-	found, err := leftover.Find(leftover.DefaultLink, nil)
+	link := leftover.DefaultLink
+	if e.setup.args.off("setupinterface") {
+		link = "" // keeldns stands in for a node-cache that was given its link
+	}
+	found, err := leftover.Find(link, nil)
 	if errors.Is(err, os.ErrPermission) {
 		err = skip("the rules of iptables-legacy need NET_RAW: run as root on the node")
 	}
@@ -26,6 +31,11 @@ func (e *exam) leftovers(_ context.Context, r *result) error {
 		}
 		return err
 	}
+	if p := e.node.process("node-cache"); p != nil && !e.node.isDaemon(*p) && !e.node.claimed(func(a netip.AddrPort) bool { return a.Port() == dnsPort }) {
+		r.note("it is running")
+		return nil
+	}
+	// Its process may be hidden, or have another name.
 	addrs := slices.Clone(found.Addrs)
 	for _, rule := range found.Rules {
 		addrs = append(addrs, rule.Addr)

@@ -26,7 +26,7 @@ func (e *exam) loops(ctx context.Context, r *result) error {
 		r.note("keeldns's upstreams")
 	}
 	if k, err := e.readKubelet(); err == nil && k.resolvConf != "" {
-		e.clusterDNSLoops(r, k)
+		e.clusterDNSLoops(ctx, r, k)
 	}
 	if config := e.setup.config; config != nil && e.node.claimed(func(a netip.AddrPort) bool { return slices.Contains(e.setup.listeners(), a) }) {
 		tests := slices.ContainsFunc(config.Resolver.Blocks, func(b resolver.Block) bool { return b.Loop })
@@ -76,13 +76,22 @@ func (e *exam) forwardsToItself(r *result, source corefile.Source) {
 }
 
 // clusterDNSLoops looks at the file that the kubelet gives to cluster DNS's pods,
-// which they usually forward to.
-func (e *exam) clusterDNSLoops(r *result, k *kubelet) {
+// which they usually forward to. Kubespray's do not, and its nodes name cluster DNS.
+func (e *exam) clusterDNSLoops(ctx context.Context, r *result, k *kubelet) {
 	file, err := resolvconf.Read(e.node.root, k.resolvConf)
 	if err != nil {
 		return
 	}
 	r.note("the kubelet's resolvConf")
+	severity, doubt := Warning, "; that is a loop if they forward to it, as CoreDNS does by default"
+	if e.reachesAPI() {
+		found, _ := e.cluster.configMap(ctx, e.setup.dns.Namespace, "coredns") // without it, the doubt stays
+		if text, known := found.Data["Corefile"]; known && !strings.Contains(text, defaultResolvConf) {
+			return
+		} else if known {
+			severity, doubt = Error, ""
+		}
+	}
 	rootToCluster := e.setup.config == nil && !e.setup.installed
 	if e.setup.config != nil {
 		source, _ := e.setup.route("example.")
@@ -101,8 +110,8 @@ func (e *exam) clusterDNSLoops(r *result, k *kubelet) {
 			continue
 		}
 		r.add(Finding{
-			Code: Loop, Severity: Error, Subject: k.resolvConf,
-			Evidence: fmt.Sprintf("the kubelet gives this file to cluster DNS's pods, and it names %v, which %s", server.Addr(), why),
+			Code: Loop, Severity: severity, Subject: k.resolvConf,
+			Evidence: fmt.Sprintf("the kubelet gives this file to cluster DNS's pods, and it names %v, which %s%s", server.Addr(), why, doubt),
 			Fix:      "Set the kubelet's resolvConf to a file that lists the real nameservers (under systemd-resolved, /run/systemd/resolve/resolv.conf). Restart the kubelet, and then those pods.",
 		})
 		return

@@ -89,7 +89,10 @@ func (p *probe) record(question int, reply *dns.Msg, took time.Duration, err err
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.sent++; err != nil {
-		p.failure = err
+		// A host sends only a few refusals a second, and one says more than silence.
+		if !errors.As(p.failure, new(syscall.Errno)) {
+			p.failure = err
+		}
 		return
 	}
 	if p.fastest == 0 || took < p.fastest {

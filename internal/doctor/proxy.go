@@ -96,7 +96,7 @@ func (e *exam) ipvsInCluster(ctx context.Context, r *result) error {
 			// EKS starts it with one string for a shell.
 			args, evidence := arguments(strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " "))), ""
 			switch file := args.value("config"); {
-			case c.Name == "kube-router" && (args.on("run-service-proxy") || !args.has("run-service-proxy")):
+			case c.Name == "kube-router" && !args.off("run-service-proxy"):
 				evidence = "kube-router is the Service proxy"
 			case c.Name == "kube-proxy" && file == "" && args.value("proxy-mode") == "ipvs":
 				evidence = "kube-proxy has --proxy-mode=ipvs"

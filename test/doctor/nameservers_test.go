@@ -46,6 +46,7 @@ func TestNameserversThatCannotServe(t *testing.T) {
 	})
 	l.examine().has()
 
+	l.Outside.Sysctl("net/ipv4/icmp_ratelimit", "0")
 	l.Secondary[0].Close()
 	l.examine().has(warning(doctor.NameserverDead, l.Secondary.IP().String(), "connection refused"))
 }
@@ -149,7 +150,7 @@ func TestLoopsInFiles(t *testing.T) {
 	l.Write("etc/resolv.conf", "nameserver 127.0.0.53\n")
 	l.Write("run/systemd/resolve/resolv.conf", l.ResolvConf())
 	kubelet := l.kubelet(goodKubelet)
-	l.examine().has(failure(doctor.Loop, "127.0.0.53", "resolvConf"))
+	l.examine().has(warning(doctor.Loop, "127.0.0.53", "resolvConf"))
 	kubelet.Kill()
 	l.kubelet(goodKubelet + "resolvConf: /run/systemd/resolve/resolv.conf\n")
 	l.examine().has()

@@ -49,6 +49,12 @@ func TestHealthyNode(t *testing.T) {
 	}
 }
 
+func TestHealthyHostWithoutKubernetes(t *testing.T) {
+	l := newLab(t)
+	l.StartForHost()
+	l.examine().has().ended(doctor.Passed, "", "nameservers", "ports", "kernel").ended(doctor.Skipped, "", "addresses", "proxy", "kubelet-files")
+}
+
 func TestWhatNeedsPrivilegeIsSkippedWithoutIt(t *testing.T) {
 	l := newLab(t)
 	l.under = withoutCapabilities(l)
@@ -122,6 +128,10 @@ func TestNodeCache(t *testing.T) {
 			l.Node.Run("sh", "-ec", netlab.NodeCacheSetup(kind, nodelab.LocalIPv4))
 			nodeCache := l.play("node-cache", "169.254.20.10:53")
 			l.examine().has(failure(doctor.PortClash, "docs/migration.md")).ended(doctor.Passed, "running", "node-cache")
+
+			nodeCache.Kill()
+			nodeCache = l.play("node-cache", "0.0.0.0:53")
+			l.examine().has(failure(doctor.PortClash))
 
 			nodeCache.Kill()
 			r := l.examine().has(failure(doctor.NodeCacheLeftovers, "nodelocaldns", "NOTRACK rules in iptables-"+kind))

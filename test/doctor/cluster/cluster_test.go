@@ -5,9 +5,11 @@ package cluster
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/keeldns/keeldns/internal/doctor"
 )
@@ -156,6 +158,23 @@ func TestProxyMode(t *testing.T) {
 
 	c.install("mode=link-local")
 	c.ended(c.finds(warning(doctor.KubeletClusterDNS)), doctor.Skipped, "does not take over", "proxy")
+}
+
+// The node is this test's network namespace, with files of its own.
+func TestLoopOnlyIfClusterDNSForwardsToTheNodesFile(t *testing.T) {
+	c := newCluster(t)
+	root := t.TempDir()
+	c.must(os.CopyFS(root, fstest.MapFS{
+		"etc/resolv.conf": {Data: []byte("nameserver 10.96.0.10\n")},
+		"kubelet.yaml":    {Data: []byte("kind: KubeletConfiguration\nclusterDNS: [10.96.0.10]\nclusterDomain: cluster.local\n")},
+	}))
+	o := doctor.Options{Scope: doctor.All, HostRoot: root, KubeletConfig: []string{root + "/kubelet.yaml"}}
+	c.create(system+"/configmaps", "coredns", `{"metadata": {"name": "coredns"}, "data": {"Corefile": ". {\nforward . 192.0.2.53\n}"}}`)
+	c.ended(c.examine(o), doctor.Passed, "", "loops", "kubelet-files")
+	c.patch(system+"/configmaps/coredns", `{"data": {"Corefile": ". {\nforward . /etc/resolv.conf\n}"}}`)
+	if r := c.examine(o); len(r.Findings) != 1 || r.Findings[0].Code != doctor.Loop || r.Findings[0].Severity != doctor.Error {
+		t.Errorf("want a loop, got:\n%s", r)
+	}
 }
 
 // That manifest grants no rights, and its Corefile is a template.

@@ -5,6 +5,7 @@
 package cluster
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -173,7 +174,7 @@ func (c cluster) examine(o doctor.Options) doctor.Report {
 	if o.Kubeconfig == "" {
 		o.Kubeconfig = c.kubeconfig("admin")
 	}
-	o.Scope, o.Slow, o.Timeout = doctor.Cluster, time.Second, 2*time.Minute
+	o.Scope, o.Slow, o.Timeout = cmp.Or(o.Scope, doctor.Cluster), time.Second, 2*time.Minute
 	r, err := doctor.Run(c.Context(), o)
 	c.must(err)
 	return r
