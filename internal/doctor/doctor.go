@@ -221,7 +221,7 @@ func (e *exam) await(ctx context.Context, c check) (Check, []Finding) {
 	if kubeapi.Code(err) == http.StatusForbidden {
 		// The rest is the user's name, which is the same each time.
 		_, refused, _ := strings.Cut(err.Error(), `" cannot `)
-		r.note("give a -kubeconfig that may " + cmp.Or(strings.Replace(refused, ` in API group ""`, "", 1), "do this: "+err.Error()))
+		r.note("use a kubeconfig that may " + cmp.Or(strings.NewReplacer(` in API group ""`, "", "resource ", "", `"`, "").Replace(refused), "do this: "+err.Error()))
 	} else if err != nil {
 		r.note(err.Error())
 	}

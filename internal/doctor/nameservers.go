@@ -193,7 +193,10 @@ func (e *exam) judgeServers(r *result, file resolvFile, probes []*probe) {
 		switch {
 		case p.fastest == 0:
 			f.Code, f.Evidence = NameserverDead, fmt.Sprintf("no reply to %d queries over UDP: %v", p.sent, p.failure)
-			f.Fix = fmt.Sprintf("Restore the server or the way to it, or take it out of %s. Meanwhile interceptHost=true spares the host's own lookups the wait.", file.path)
+			f.Fix = fmt.Sprintf("Restore the server or the way to it, or replace it in %s.", file.path)
+			if anyWorks && !e.setup.intercepts() {
+				f.Fix += " Meanwhile interceptHost=true spares the host's own lookups the wait."
+			}
 		case !p.works():
 			f.Code, f.Evidence = NameserverFailing, "it answered every query with "+strings.Join(p.rcodes(), " or ")
 			f.Fix = fmt.Sprintf("Allow this node to use its recursion and check its own upstreams, or take it out of %s.", file.path)

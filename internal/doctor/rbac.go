@@ -117,7 +117,7 @@ func (e *exam) allowed(ctx context.Context, p permission) (bool, error) {
 	}
 	reply, err := kubeapi.Post(ctx, e.cluster.api, path, question)
 	if kubeapi.Code(err) == http.StatusForbidden {
-		return false, skip("run doctor in a keeldns pod, or give a -kubeconfig that may create subjectaccessreviews")
+		return false, skip("run doctor in a keeldns pod, or use a kubeconfig that may create subjectaccessreviews")
 	}
 	return reply.Status.Allowed, err
 }

@@ -171,6 +171,8 @@ func TestLoopThroughAnotherMachine(t *testing.T) {
 		reply, _, _ := (&dns.Client{Timeout: time.Second}).ExchangeWithConn(q.Msg, &dns.Conn{Conn: conn}) // nil is silence
 		return reply
 	})
+	// The daemon tests for loops before it adds its address, and again only 10 s later.
+	l.Node.Run("ip", "addr", "add", nodelab.LocalIPv4.String()+"/32", "dev", "lo")
 	l.Start(nodelab.Config{Cluster: fmt.Sprint(l.Primary.IP(), " ", l.Pod.IPv4), Extra: "loop"})
 	var r report
 	l.Eventually(func() error {

@@ -33,7 +33,7 @@ func TestHealthyCluster(t *testing.T) {
 func TestCredentials(t *testing.T) {
 	c := newCluster(t)
 	r := c.examine(doctor.Options{Kubeconfig: c.kubeconfig("stranger")})
-	c.ended(r, doctor.Skipped, "give a -kubeconfig that may", "proxy", "rbac", "pods", "kubelet-configz", "dns-endpoints", "dns-eviction")
+	c.ended(r, doctor.Skipped, "use a kubeconfig that may", "proxy", "rbac", "pods", "kubelet-configz", "dns-endpoints", "dns-eviction")
 	if len(r.Findings) > 0 || r.Ended(doctor.Passed) != 1 {
 		t.Errorf("a user with no rights got:\n%s", r)
 	}
