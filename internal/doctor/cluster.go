@@ -44,7 +44,7 @@ func findCluster(ctx context.Context, o Options) (c *cluster, why string, err er
 	case errors.Is(err, kubeapi.ErrNoCluster) && o.Scope == Auto:
 		return nil, "no kubeconfig: give -kubeconfig or set $KUBECONFIG", nil
 	case err != nil && o.Scope == Auto && o.Kubeconfig == "" && o.Context == "":
-		return nil, err.Error(), nil //nolint:nilerr // the node can still be checked
+		return nil, err.Error(), nil // the node can still be checked
 	case err != nil:
 		return nil, "", err
 	}

@@ -31,7 +31,7 @@ func (e *exam) kubeletFiles(_ context.Context, r *result) error {
 			Code: KubeletConfig, Severity: Error, Subject: "kubelet", Evidence: err.Error(),
 			Fix: "Correct the file before the kubelet restarts: it will not start with it.",
 		})
-		return nil
+		return nil //nolint:nilerr // it is the finding
 	}
 	r.note(listed(k.sources))
 	findings, err := e.judgeKubelet(k)

@@ -113,9 +113,9 @@ func (l *lab) play(name string, args ...string) *nodelab.Process {
 
 const kubeletHeader = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"
 
-func (l *lab) kubelet(config string, flags ...string) *nodelab.Process {
+func (l *lab) kubelet(config string) *nodelab.Process {
 	l.Helper()
-	return l.play("kubelet", append(flags, "--config="+l.Write("kubelet.yaml", kubeletHeader+config))...)
+	return l.play("kubelet", "--config="+l.Write("kubelet.yaml", kubeletHeader+config))
 }
 
 // run returns what doctor printed, and its exit code. By default no reply is slow,
