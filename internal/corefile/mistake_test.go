@@ -152,6 +152,7 @@ func TestOneMistakeOneMessage(t *testing.T) {
 		{inBlock("dns64 192.0.2.1/32"), 2, "not an IPv6 prefix"},
 		{inBlock("bufsize 511"), 2, "from 512 to 4096"},
 		{inBlock("nsid " + strings.Repeat("a", 256)), 2, "longer than 255"},
+		{inBlock(`nsid a b\`), 2, "as one word"},
 		{inBlock("timeouts"), 2, "at least one option"},
 		{inBlock("timeouts {\nidle 500ms\n}"), 3, "less than 1s"},
 		{inBlock("log {\nclass errors\n}"), 3, `did you mean "error"?`},

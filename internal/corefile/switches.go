@@ -2,6 +2,7 @@ package corefile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -63,6 +64,10 @@ func (b *block) nsid(s statement) error {
 	if b.NSID = strings.Join(s.args, " "); b.NSID == "" {
 		name, _ := b.hostname()
 		b.NSID = cmp.Or(name, "localhost")
+	}
+	// Joined, such words might not be read back as they were printed.
+	if len(s.args) > 1 && strings.ContainsAny(b.NSID, `\{}`) {
+		return errors.New("write a text that has a backslash or a brace as one word, in double quotes")
 	}
 	if len(b.NSID) > maxOptionText {
 		return fmt.Errorf("the text is longer than %d bytes", maxOptionText)
