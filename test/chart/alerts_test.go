@@ -213,6 +213,15 @@ func TestEveryAlertFiresAndStaysQuiet(t *testing.T) {
 	}
 }
 
+func TestADaemonSetWithNoPodCountsAsMissing(t *testing.T) {
+	rules, err := filepath.Abs(monitoringDir + "/rules.yaml")
+	lab.Must(t, err)
+	const set = `{namespace="kube-system", daemonset="keeldns-pods"}`
+	promtool(t, fmt.Sprintf("rule_files: [%q]\ntests:\n", rules)+story("kube_daemonset_status_desired_number_scheduled"+set+" 4x9").test("none")+fmt.Sprintf(`  promql_expr_test:
+  - {eval_time: 5m, expr: 'daemonset:keeldns_nodes_missing:count > 0', exp_samples: [{value: 4, labels: 'daemonset:keeldns_nodes_missing:count%s'}]}
+`, set), "test", "rules")
+}
+
 func TestEveryAlertHasARunbook(t *testing.T) {
 	var want, got []string
 	for _, alert := range plainRules(t).alerts() {

@@ -9,12 +9,17 @@ groups:
     expr: count by (job) (count by (job, node) (node:keeldns_up:max))
   - record: job:keeldns_nodes_down:count
     expr: count by (job) (count by (job, node) (node:keeldns_up:max == 0)) or 0 * job:keeldns_nodes:count
+  # The second part is for OpenShift's two DaemonSets, if one has no pod at all.
   - record: daemonset:keeldns_nodes_missing:count
     expr: |-
       clamp_min(
         max by (namespace, daemonset) (kube_daemonset_status_desired_number_scheduled)
         - count by (namespace, daemonset) (node:keeldns_up:max),
       0)
+      or (
+        max by (namespace, daemonset) (kube_daemonset_status_desired_number_scheduled{daemonset=~"keeldns|keeldns-pods"})
+        and on (namespace) node:keeldns_up:max
+      )
   - record: version:keeldns_daemons:count
     expr: count by (job, version) (keeldns_build_info{job="keeldns"})
   - record: reason:keeldns_nodes_aside:sum
