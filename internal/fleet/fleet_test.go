@@ -208,10 +208,10 @@ func TestOutput(t *testing.T) {
 			t.Errorf("got %+v, %v and\n%s\nwant\n%s", got, err, &out, want)
 		}
 	}
-	check(Printer{}, Outcome{Wrong: true, Incomplete: true}, `CONTEXT  NODE  STATE     VERSION       CONFIG        TROUBLE
+	check(Printer{}, Outcome{Wrong: true, Incomplete: true}, `CONTEXT  NODE  STATE     VERSION       CONFIG            TROUBLE
 c0       n0    ok        v1            abc
-c0       n1    warning   v1            abc           two; lines\027
-c0       n2    missing   -             -             it has no pod of ns/dns
+c0       n1    warning   v1            abc               two; lines\027
+c0       n2    missing   -             -                 it has no pod of ns/dns
 c0: 1 missing, 1 warning, 1 ok
 c1: `+errNotInstalled.Error()+"\n")
 

@@ -41,7 +41,7 @@ func (p *Printer) Print(events <-chan Event) (Outcome, error) {
 	for _, name := range p.Contexts {
 		p.widths[0] = max(p.widths[0], len(name))
 	}
-	p.widths[2], p.widths[3], p.widths[4] = len(Excluded), 12, 12
+	p.widths[2], p.widths[3], p.widths[4] = len(Excluded), 12, 16
 	tick := time.NewTicker(progressEvery)
 	defer tick.Stop()
 	for {

@@ -17,13 +17,14 @@ import (
 // onCall returns a kubeconfig with only the rights that the manual gives for fleet.
 func onCall(t *testing.T) string {
 	t.Helper()
-	rbac := deployDir + "/examples/fleet-rbac.yaml"
-	cluster.Kubectl(t, "apply", "-f", rbac)
-	t.Cleanup(func() { cluster.Kubectl(t, "delete", "-f", rbac) })
 	admin, err := os.ReadFile(lab.Kubeconfig("admin"))
 	lab.Must(t, err)
 	path := lab.ControlPlane.ConfigFile("oncall.conf")
 	lab.Must(t, os.WriteFile(path, []byte(strings.Replace(string(admin), "user: {", "user: {as: someone, as-groups: [dns-oncall], ", 1)), 0o600))
+	waitForFleet(t, path, 3, `lab: daemonsets.apps is forbidden.*`)
+	rbac := deployDir + "/examples/fleet-rbac.yaml"
+	cluster.Kubectl(t, "apply", "-f", rbac)
+	t.Cleanup(func() { cluster.Kubectl(t, "delete", "-f", rbac) })
 	return path
 }
 
@@ -60,7 +61,7 @@ func TestFleet(t *testing.T) {
 	waitForFleet(t, kubeconfig, 1, `node1 +outdated +\S+ +[0-9a-f]+ .*without the flags -trakced.*is not running.*`, `lab: 3 outdated`)
 
 	// Going back keeps the first pods, which are current again.
-	setValues(t, allAtOnce, `nodeSelector.kubernetes\.io/os=linux`)
+	setValues(t, allAtOnce)
 	waitForFleet(t, kubeconfig, 0, `lab: 3 ok`)
 
 	setValues(t, allAtOnce, `nodeSelector.kubernetes\.io/hostname=node1`)

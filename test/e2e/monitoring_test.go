@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/keeldns/keeldns/test/lab"
@@ -22,7 +23,7 @@ var scraped = regexp.MustCompile(`\w+\{job="keeldns"[^}]*\}`)
 
 func TestMonitoring(t *testing.T) {
 	s := begin(t)
-	kubeconfig, start := onCall(t), time.Now()
+	start := time.Now()
 	t.Cleanup(func() { restoreDefaults(t) })
 	startPrometheus(t)
 	s.startLoad(t, linkLocal)
@@ -47,10 +48,8 @@ func TestMonitoring(t *testing.T) {
 	cluster.Exec(t, s.keeldns.Pod, "keeldns", "bypass", "off")
 
 	// The old pods stay until the values are set again, so Prometheus is sure to see both.
-	before, err := queryRange(`prometheus_sd_discovered_targets{config="keeldns"}`, time.Now())
-	lab.Must(t, err)
 	setValues(t, allAtOnce, "rollout.minReadySeconds=3600", "podAnnotations.round=monitored")
-	waitForSeries(t, `prometheus_sd_discovered_targets{config="keeldns"} >= `+fmt.Sprint(before.max+3))
+	waitUntilDiscovered(t, 2*len(lab.Nodes()))
 	waitForSeries(t, fmt.Sprintf(`count(timestamp(up{job="keeldns"}) > %d) == 3`, time.Now().Unix()+1))
 	setValues(t, allAtOnce, "podAnnotations.round=monitored")
 	waitForRollout(t, lab.Nodes()...)
@@ -62,7 +61,7 @@ func TestMonitoring(t *testing.T) {
 		kubeSystem(t, "wait", "resourcequota/no-pods", "--for=jsonpath={.status.used.pods}", "--timeout", lab.Patience.String())
 		kubeSystem(t, "delete", "pod", daemonOn(t, lab.Node2).Name)
 		waitForSeries(t, `ALERTS{alertname="KeeldnsMissing"}`)
-		waitForFleet(t, kubeconfig, 1, `node2 +missing .*no pod of kube-system/keeldns`)
+		waitForFleet(t, lab.Kubeconfig("admin"), 1, `node2 +missing .*no pod of kube-system/keeldns`)
 	})
 
 	// A node is one series throughout: nothing was counted twice, and no history was lost.
@@ -76,7 +75,34 @@ func TestMonitoring(t *testing.T) {
 	t.Run("dashboard", func(t *testing.T) { checkDashboard(t, start) })
 }
 
-// checkRules evaluates each at every second of the test, where duplicate series would be an error.
+// waitUntilDiscovered waits until so many pods of keeldns have an address, and Prometheus knows
+// all that are in their namespace. Before relabeling, a container is a target for each of its ports, or one.
+func waitUntilDiscovered(t *testing.T, daemons int) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		var list corev1.PodList
+		lab.Must(t, cluster.Get("/api/v1/namespaces/kube-system/pods", &list))
+		ours, targets := 0, 0
+		for _, pod := range list.Items {
+			if pod.Status.PodIP == "" {
+				continue
+			}
+			if pod.Labels["app.kubernetes.io/name"] == "keeldns" {
+				ours++
+			}
+			for _, c := range pod.Spec.Containers {
+				targets += max(1, len(c.Ports))
+			}
+		}
+		e, err := queryRange(`prometheus_sd_discovered_targets{config="keeldns"}`, time.Now())
+		if err == nil && (ours != daemons || e.max < float64(targets)) {
+			err = fmt.Errorf("there are %d pods of keeldns, and Prometheus knows %v of %d targets", ours, e.max, targets)
+		}
+		return err
+	})
+}
+
+// checkRules evaluates each throughout the test, where duplicate series would be an error.
 func checkRules(t *testing.T, start time.Time) {
 	text, err := os.ReadFile(monitoringDir + "/rules.yaml")
 	lab.Must(t, err)
@@ -92,7 +118,6 @@ func checkRules(t *testing.T, start time.Time) {
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
 			e, err := queryRange(rule.Expr, start)
-			t.Logf("%s%s: %+v", rule.Alert, rule.Record, e)
 			switch {
 			case err != nil:
 				t.Errorf("%s%s: %v", rule.Alert, rule.Record, err)
@@ -128,7 +153,6 @@ func checkDashboard(t *testing.T, start time.Time) {
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
 			e, err := queryRange(variables.Replace(target.Expr), start)
-			t.Logf("%s: %+v", panel.Title, e)
 			if err != nil || e.min < 0 || e.min > e.max || e.max > most[panel.FieldConfig.Defaults.Unit] {
 				t.Errorf("%s: %s gave %+v: %v", panel.Title, target.Expr, e, err)
 			}

@@ -75,11 +75,11 @@ type extent struct {
 	min, max float64
 }
 
-// queryRange evaluates an expression at each second from since until now.
+// queryRange evaluates an expression from since until now, often enough to meet every sample.
 func queryRange(expr string, since time.Time) (extent, error) {
 	e := extent{min: math.Inf(1), max: math.Inf(-1)}
 	body, err := lab.ControlPlane.Network().Get(prometheusAPI + "query_range?" + url.Values{
-		"query": {expr}, "step": {"1"}, "start": {since.Format(time.RFC3339Nano)}, "end": {time.Now().Format(time.RFC3339Nano)},
+		"query": {expr}, "step": {"0.25"}, "start": {since.Format(time.RFC3339Nano)}, "end": {time.Now().Format(time.RFC3339Nano)},
 	}.Encode())
 	if err != nil {
 		return e, err
