@@ -41,7 +41,7 @@ var experiments = []experiment{
 	{"A loop ends the process.", inALoop, "ended", "dropped"},
 	{"It can forward to its own address.", starts("bind 169.254.20.10\nforward . 169.254.20.10"), "true", "false"},
 	{"An environment variable that is not set is empty.", starts("prometheus {$UNSET}:9253"), "true", "false"},
-	{"A template's unknown field fails each query that matches.", starts("template IN A {\nanswer \"{{ .Nmae }} IN A 192.0.2.1\"\n}"), "true", "false"},
+	{"A template's unknown field fails each query that matches.", starts("template IN A {\nanswer \"{{ .Namr }} IN A 192.0.2.1\"\n}"), "true", "false"},
 	{"In `cache 30s`, `30s` is a zone, so nothing is cached.", starts("cache 30s"), "true", "false"},
 	{"A change to a hosts file waits for cached answers to expire.", patchesHosts, "false", "true"},
 	{"`answer auto` for a suffix misses a cached name that is in another case.", rewritesAnyCase, "www.NOW.example.", "www.was.example."},
@@ -144,50 +144,6 @@ func followsResolvConf(s *server) string {
 	s.start(block("forward . " + s.Write("etc/upstream.conf", fmt.Sprintln("nameserver", s.Primary.IP()))))
 	s.Write("etc/upstream.conf", fmt.Sprintln("nameserver", s.Secondary.IP()))
 	return fmt.Sprint(s.happens(func() bool { return s.rcode("www.example.") == "NOERROR" }))
-}
-
-func briefAnswer(q dnstest.Query) *dns.Msg { return q.Reply(dns.RcodeSuccess, "@ 1 IN A 192.0.2.1") }
-
-func (s *server) ttl(reply *dns.Msg) uint32 {
-	s.Helper()
-	if len(reply.Answer) == 0 {
-		s.Fatalf("%s has no answer:\n%v", s.program, reply)
-	}
-	return reply.Answer[0].Header().Ttl
-}
-
-func raisesTTL(s *server) string {
-	s.Primary.Set(briefAnswer)
-	s.start(block("cache", forwardToOne))
-	return fmt.Sprint(s.ttl(s.ask(plain("www.example.", dns.TypeA))) > 1)
-}
-
-func afterAFailure(s *server) (rcode string) {
-	s.start(block("cache", forwardToOne))
-	try := 0
-	s.await("two queries less than 4 s apart", func() bool {
-		try++
-		name, start := fmt.Sprintf("www.%d.example.", try), time.Now()
-		s.Primary.Set(dnstest.Rcode(dns.RcodeServerFailure))
-		s.rcode(name)
-		s.Primary.Set(nameserver(outside))
-		time.Sleep(2 * time.Second)
-		rcode = s.rcode(name)
-		return time.Since(start) < 4*time.Second
-	})
-	return rcode
-}
-
-func staleAnswer(s *server) string {
-	s.Primary.Set(briefAnswer)
-	s.start(block("cache 1 {\nsuccess 1024 1 0\nserve_stale\nservfail 0\n}\nprometheus {$METRICS}", forwardToOne))
-	q := plain("www.example.", dns.TypeA)
-	q.SetEdns0(1232, false)
-	s.ask(q)
-	s.Primary.Set(dnstest.Silent)
-	s.await("a stale answer", func() bool { return s.ask(q) != nil && s.scrape().sum("cache_served_stale_total") > 0 })
-	reply := s.ask(q)
-	return fmt.Sprintf("positive TTL %t, marked %t", s.ttl(reply) > 0, strings.Contains(edns(reply), "EDE: 3"))
 }
 
 func inALoop(s *server) (outcome string) {
