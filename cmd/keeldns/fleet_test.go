@@ -29,7 +29,7 @@ clusters: [{name: empty, cluster: {server: %q}}]`, empty.URL), 0o600); err != ni
 		"-h":                      {0, "Examples:"},
 		"-context arn*en -o json": {3, `{"cluster":{"context":"arn:cluster/broken"`},
 		"-context *":              {1, "arn:cluster/broken: "},
-		"-context emtpy":          {2, "did you mean empty?"},
+		"-context emptyy":         {2, "did you mean empty?"},
 		"-context=":               {2, "names no context"},
 		"-daemonset keeldns":      {2, "NAMESPACE/NAME"},
 		"-parallel 0":             {2, "at least 1"},
