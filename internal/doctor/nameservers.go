@@ -95,7 +95,8 @@ func (e *exam) nameservers(ctx context.Context, r *result) error {
 	if len(probes) == 0 {
 		return skip("there is no nameserver to ask, other than keeldns: give -resolv-conf")
 	}
-	if ctx.Err() != nil {
+	// By the clock, since a socket can time out a moment before its context does.
+	if deadline, _ := ctx.Deadline(); ctx.Err() != nil || !time.Now().Before(deadline) {
 		return fmt.Errorf("the nameservers were still being asked after %v: raise -timeout", e.Timeout)
 	}
 	for _, file := range files {
