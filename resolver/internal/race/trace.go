@@ -35,11 +35,14 @@ func (r *race) traceSend(step health.Step) {
 		return
 	}
 	a := &r.attempts[step.Attempt]
-	e := health.Event{Kind: health.EventFirst, Why: "the best upstream"}
-	if step.Action == health.Hedge {
+	var e health.Event
+	switch step.Action {
+	case health.Hedge:
 		e = health.Event{Kind: health.EventHedge, Why: fmt.Sprintf("unsettled after %v", time.Since(r.attempts[0].sent).Round(time.Millisecond))}
-	} else if step.Action == health.Failover {
+	case health.Failover:
 		e = health.Event{Kind: health.EventFailover, Why: "an upstream that was asked has failed the query or is down"}
+	default:
+		e = health.Event{Kind: health.EventFirst, Why: "the best upstream"}
 	}
 	if a.Fresh {
 		e.Why += "; from a new source port"
