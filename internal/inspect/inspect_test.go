@@ -3,6 +3,9 @@ package inspect
 import (
 	"context"
 	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"slices"
 	"testing"
@@ -65,18 +68,20 @@ func TestWhatCountsAsTrouble(t *testing.T) {
 	u := func(state health.State, tier health.Tier) health.Report {
 		return health.Report{Status: health.Status{State: state, Upstream: health.Upstream{Tier: tier}}}
 	}
-	up := u(health.Up, health.Ready)
+	up, blip := u(health.Up, health.Ready), u(health.Suspect, health.Ready)
+	blip.Since = time.Now().Add(time.Hour) // however slowly the test runs
 	for name, c := range map[string]struct {
 		upstreams []health.Report
 		want      []string
 	}{
-		"healthy":             {[]health.Report{up, u(health.Suspect, health.Ready)}, nil},
-		"a drain":             {[]health.Report{up, u(health.Down, health.Draining), u(health.Down, health.Lapsed)}, nil},
-		"a Service we cannot": {[]health.Report{u(health.Up, health.Fallback)}, nil},
-		"one down":            {[]health.Report{up, u(health.Down, health.Ready)}, []string{"warning upstream_down"}},
-		"all draining":        {[]health.Report{u(health.Up, health.Draining), u(health.Up, health.Fallback)}, []string{"warning no_ready_upstream"}},
-		"a loop":              {[]health.Report{u(health.Looping, health.Ready)}, []string{"warning upstream_looping", "error no_upstream"}},
-		"none":                {nil, []string{"error no_upstream"}},
+		"healthy":              {[]health.Report{up, blip}, nil},
+		"dead on an idle node": {[]health.Report{u(health.Suspect, health.Ready)}, []string{"warning upstream_suspect"}},
+		"a drain":              {[]health.Report{up, u(health.Down, health.Draining), u(health.Down, health.Lapsed)}, nil},
+		"a Service we cannot":  {[]health.Report{u(health.Up, health.Fallback)}, nil},
+		"one down":             {[]health.Report{up, u(health.Down, health.Ready)}, []string{"warning upstream_down"}},
+		"all draining":         {[]health.Report{u(health.Up, health.Draining), u(health.Up, health.Fallback)}, []string{"warning no_ready_upstream"}},
+		"a loop":               {[]health.Report{u(health.Looping, health.Ready)}, []string{"warning upstream_looping", "error no_upstream"}},
+		"none":                 {nil, []string{"error no_upstream"}},
 	} {
 		var got []string
 		for _, trouble := range troubleOf(health.SetReport{Upstreams: c.upstreams}) {
@@ -108,4 +113,28 @@ func TestQuestionsAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("%q: got %q and %v, want %q", args, got, err, want)
 		}
 	}
+}
+
+func TestCommandsThatWaitLeaveRoomForProbes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, mux := resolver.New(resolver.Options{}), http.NewServeMux()
+		defer r.Close()
+		Handle(mux, r, slog.New(slog.DiscardHandler))
+		top := func() int {
+			w := httptest.NewRecorder()
+			mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/top?for=1m&n=1", nil))
+			return w.Code
+		}
+		for range maxAtOnce {
+			go top()
+		}
+		synctest.Wait()
+		if code := top(); code != http.StatusServiceUnavailable {
+			t.Errorf("one too many got %d", code)
+		}
+		time.Sleep(2 * time.Minute)
+		if code := top(); code != http.StatusOK {
+			t.Errorf("one that came later got %d", code)
+		}
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -12,6 +13,10 @@ import (
 	"github.com/keeldns/keeldns/internal/report"
 	"github.com/keeldns/keeldns/resolver"
 )
+
+// suspectFor is how long a suspect upstream is no trouble. Only a query can prove it
+// down, so on an idle node a dead one stays suspect.
+const suspectFor = 5 * time.Second
 
 // Describe adds to s all that r knows, and puts its trouble in order.
 func Describe(s *report.Status, r *resolver.Resolver) {
@@ -59,7 +64,8 @@ func troubleOf(set health.SetReport) (found []report.Trouble) {
 		works := u.State != health.Down && u.State != health.Looping
 		usable, ready = usable || works, ready || works && u.Tier == health.Ready
 		backends = backends || u.Tier != health.Fallback
-		if u.State != health.Up && u.State != health.Suspect && u.Tier != health.Draining && u.Tier != health.Lapsed {
+		passing := u.State == health.Suspect && time.Since(u.Since) < suspectFor
+		if u.State != health.Up && !passing && u.Tier != health.Draining && u.Tier != health.Lapsed {
 			add(report.Warning, "upstream_"+u.State.String(), fmt.Sprintf("%v is %v", u.Addr, u.State))
 		}
 	}

@@ -151,7 +151,7 @@ func TestPprofAndDebugFollowReloads(t *testing.T) {
 	d.reload(fmt.Sprintf("debug\npprof %v {\nblock 1\n}", addr))
 	d.awaitPage(addr, "/debug/pprof/", "goroutine")
 	d.awaitPage(addr, "/debug/pprof/heap?debug=1", "@ heap/1048576") // twice the rate of sampling
-	d.awaitPage(addr, "/debug/pprof/block?debug=1", "\n#\t") // a frame of some sample
+	d.awaitPage(addr, "/debug/pprof/block?debug=1", "\n#\t")         // a frame of some sample
 	d.awaitPage(addr, "/debug/pprof/profile?seconds=1", "200 OK \x1f\x8b")
 	d.awaitPage(addr, "/status", "404")
 	lines := d.logged(debugLine)
@@ -163,5 +163,20 @@ func TestPprofAndDebugFollowReloads(t *testing.T) {
 	d.awaitPage(addr, "/debug/pprof/", refused)
 	if d.logged(debugLine) != lines {
 		t.Error("debug lines go on without the directive")
+	}
+}
+
+// NodeLocal DNSCache's manifest has no volume for the socket, and may be read-only.
+func TestCommandsFindTheDaemonWhereRunIsReadOnly(t *testing.T) {
+	d := start(t)
+	const script = `
+		mount -t tmpfs -o ro none /run; mount -t tmpfs none /dev/shm
+		printf '.:%s {\nbind 127.0.0.1\nwhoami\n}\n' "$1" > /dev/shm/Corefile
+		"$0" -conf /dev/shm/Corefile & trap 'kill $!; wait' EXIT
+		for _ in $(seq 1200); do "$0" ready && break; sleep 0.1; done
+		"$0" status; ls /dev/shm/keeldns/*.sock`
+	out, err := exec.Command("unshare", "--mount", "sh", "-ec", script, d.path("keeldns"), fmt.Sprint(d.freeAddr().Port())).CombinedOutput()
+	if err != nil {
+		t.Errorf("%v\n%s", err, out)
 	}
 }
