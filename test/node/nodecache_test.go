@@ -180,13 +180,11 @@ func TestLeftoversInLegacyIptablesComeWithTheirCommands(t *testing.T) {
 }
 
 // startStandIn runs the real CoreDNS on node-cache's link. Its answers pass for [nodelab.Second].
-func (l lab) startStandIn() *nodelab.Process {
+func (l lab) startStandIn() {
 	l.Helper()
 	l.shell(netlab.NodeCacheLink(nodelab.LocalIPv4))
 	corefile := fmt.Sprintf(".:53 {\nbind %v\ncache %d\nforward . %v\n}\n", nodelab.LocalIPv4, nodelab.Second, l.Primary.IP())
-	p := l.Spawn(l.Command("coredns", "-conf", l.Write("etc/stand-in", corefile)))
-	p.AwaitLog("CoreDNS-")
-	return p
+	l.Spawn(l.Command("coredns", "-conf", l.Write("etc/stand-in", corefile))).AwaitLog("CoreDNS-")
 }
 
 func TestARunningNodeCacheIsLeftAlone(t *testing.T) {
