@@ -32,7 +32,7 @@ type HostCondition struct {
 	Message string
 }
 
-// State never waits for the kernel. While [Host.Run] runs it is at most 250 ms old.
+// State never waits for the kernel. While [Host.Run] runs it is at most 300 ms old.
 func (h *Host) State() HostState {
 	s := h.report.State()
 	return HostState{

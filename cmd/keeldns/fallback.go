@@ -16,7 +16,7 @@ import (
 )
 
 // fallbackEvery is how often the rules' backends are compared with the resolver's.
-const fallbackEvery = 250 * time.Millisecond
+const fallbackEvery = 300 * time.Millisecond
 
 // firstReply is how long new upstreams get to answer their first probe.
 const firstReply = 100 * time.Millisecond

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	checkInterval = 250 * time.Millisecond
+	checkInterval = 300 * time.Millisecond
 	// Addresses are checked less often, since a node may have thousands.
 	addressInterval = time.Second
 	// retryInterval follows a write that the kernel refused.
@@ -157,13 +157,17 @@ func (k *Keeper) check(now time.Time) {
 func (k *Keeper) checkRules(now time.Time) {
 	found, err := k.table.Read()
 	if err == nil && !now.Before(k.nextWrite) {
-		_, err = k.keepRules(now, found)
+		var wrote bool
+		wrote, err = k.keepRules(now, found)
 		if k.report.rules(err); err != nil {
 			return
 		}
+		if wrote {
+			found, err = k.table.Read()
+		}
 	}
 	if err == nil {
-		err = k.followActivity(now)
+		err = k.followActivity(now, found)
 	}
 	if err != nil && !errors.Is(err, rules.ErrBusy) {
 		k.report.rules(err)

@@ -89,11 +89,7 @@ func (k *Keeper) remember(m memory) {
 }
 
 // followActivity shows the leases, and steps aside for a firewall or returns.
-func (k *Keeper) followActivity(now time.Time) error {
-	found, err := k.table.Read()
-	if err != nil {
-		return err
-	}
+func (k *Keeper) followActivity(now time.Time, found *rules.Snapshot) error {
 	activity, err := k.table.Activity(found)
 	if err != nil {
 		return err

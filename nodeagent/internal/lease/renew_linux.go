@@ -16,8 +16,9 @@ import (
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
 
-// interval lets four renewals in a row be late or lost before a lease lapses.
-const interval = rules.LeaseTime / 5
+// interval lets two renewals in a row be lost before a lease lapses. Renewals are
+// most of what an idle daemon costs, and its other chores fall on every second one.
+const interval = rules.LeaseTime * 3 / 10
 
 // maxDrain bounds the replies discarded per renewal.
 const maxDrain = 16
