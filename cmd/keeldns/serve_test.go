@@ -225,7 +225,7 @@ func TestLoggedNameStaysText(t *testing.T) {
 	r := prepare(t)
 	r.start(options{}, fmt.Sprint("errors\nforward . ", upstream(t, dnstest.Rcode(dns.RcodeRefused)).Addr))
 	r.want(`a\010\"b.test.`, "REFUSED")
-	r.awaitLog(`"msg":"lookup failed","name":"a\\010\\\"b.test."`)
+	r.awaitLog(`"msg":"lookup failed","name":"a\\010\\034b.test."`)
 	r.awaitLog("answered REFUSED")
 }
 

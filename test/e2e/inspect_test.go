@@ -61,7 +61,7 @@ func TestAnOperatorFindsTheCause(t *testing.T) {
 		t.Logf("keeldns explain %s\n%s", unique, out)
 		return nil
 	})
-	load = s.startLoad(t, linkLocal)
+	s.startLoad(t, linkLocal)
 	s.keeldns.waitToShow(t, "status", "unanswered", "  down")
 	s.keeldns.waitToShow(t, "explain "+name, s.victim.address()+" is down", "by "+s.survivor.address())
 

@@ -53,6 +53,9 @@ func unpack(t *testing.T, r io.Reader) fstest.MapFS {
 		if header.ModTime.Unix() != 0 {
 			t.Errorf("%s carries the time %v", header.Name, header.ModTime)
 		}
+		if header.Typeflag == tar.TypeSymlink {
+			content = []byte(header.Linkname)
+		}
 		files[header.Name] = &fstest.MapFile{Data: content, Mode: header.FileInfo().Mode()}
 	}
 }

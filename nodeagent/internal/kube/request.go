@@ -89,10 +89,10 @@ func statusError(body []byte) *apierrors.StatusError {
 	} else {
 		err = json.Unmarshal(body, &status)
 	}
-	if err != nil || status.Code == 0 {
-		return nil
+	if err == nil && status.Code != 0 {
+		return &apierrors.StatusError{ErrStatus: status}
 	}
-	return &apierrors.StatusError{ErrStatus: status}
+	return nil
 }
 
 // fetch makes one of the rare requests, outside the watches, and asks for JSON.
