@@ -9,6 +9,15 @@ import (
 	"github.com/keeldns/keeldns/nodeagent"
 )
 
+const bypassHelp = `keeldns bypass [on|off]
+
+Leaves this node's queries to cluster DNS, or takes them back. With no argument it
+shows the switch. It needs CAP_NET_ADMIN, and no running daemon.
+
+Examples:
+  kubectl -n kube-system exec POD -- keeldns bypass on
+`
+
 // bypass sets or shows the off switch. It talks to the kernel alone, so it works
 // whatever state the daemon is in.
 func bypass(args []string, stdout, _ io.Writer) error {

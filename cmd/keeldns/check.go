@@ -10,6 +10,16 @@ import (
 	"strings"
 )
 
+const checkHelp = `keeldns check [flags]
+
+Does all that serving does before it binds, contacts nothing, and prints the effective
+config as a Corefile. It takes the flags for serving, which "keeldns -h" lists.
+
+Examples:
+  keeldns check -conf Corefile
+  keeldns check -conf Corefile -localip 169.254.20.10
+`
+
 // check does everything that serve does before it binds, and contacts nothing.
 // Its output is itself a Corefile.
 func check(args []string, stdout, stderr io.Writer) error {

@@ -10,18 +10,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
-
-	"github.com/keeldns/keeldns/internal/admin"
-	"github.com/keeldns/keeldns/internal/suggest"
-	"github.com/keeldns/keeldns/nodeagent"
 )
-
-// version is set by the linker for a release.
-var version string
 
 // usageError is a mistake on the command line.
 type usageError struct{ error }
@@ -52,7 +43,7 @@ var commands = []command{
 	{"flush", "drop a name, or everything, from the cache", flushHelp, flush},
 	{"check", "validate as serving would, and print the effective config", checkHelp, check},
 	{"doctor", "find what would keep keeldns from working here, and say how to fix it", doctorHelp, runDoctor},
-	{"ready", "fail unless the daemon is ready", readyHelp, probe},
+	{"ready", "fail unless the daemon is ready", readyHelp, askReady},
 	{"fleet", "show every node's version, config and trouble, through the API server", fleetHelp, surveyFleet},
 	{"bypass", "leave this node's queries to cluster DNS, or take them back", bypassHelp, bypass},
 	{"cleanup", "remove every address and rule that keeldns put on this host", cleanupHelp, withoutArguments(cleanup)},
@@ -114,13 +105,6 @@ func dispatch(p *process, args []string, stdout, stderr io.Writer) error {
 	return usageError{fmt.Errorf("unknown command %q%s", args[0], didYouMean("", args[0], names))}
 }
 
-func didYouMean(prefix, word string, valid []string) string {
-	if near := suggest.Nearest(word, valid); near != "" {
-		return fmt.Sprintf("; did you mean %s%s?", prefix, near)
-	}
-	return ""
-}
-
 func withoutArguments(f func(stdout io.Writer) error) action {
 	return func(args []string, stdout, _ io.Writer) error {
 		if err := parseFlags(flag.NewFlagSet("keeldns", flag.ContinueOnError), args); err != nil {
@@ -128,33 +112,4 @@ func withoutArguments(f func(stdout io.Writer) error) action {
 		}
 		return f(stdout)
 	}
-}
-
-func cleanup(io.Writer) error {
-	admin.Tidy(admin.DefaultDir())
-	return nodeagent.Cleanup()
-}
-
-func printVersion(stdout io.Writer) error {
-	_, err := fmt.Fprintf(stdout, "keeldns %s %s %s/%s\n", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-	return err
-}
-
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
-		return info.Main.Version
-	}
-	return version
-}
-
-// buildRevision is the commit, or "" if the build does not say.
-func buildRevision() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, s := range info.Settings {
-			if s.Key == "vcs.revision" {
-				return s.Value
-			}
-		}
-	}
-	return ""
 }

@@ -4,12 +4,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net/netip"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/miekg/dns"
 
@@ -153,37 +151,6 @@ func unless(met bool, need string) string {
 		return ""
 	}
 	return need
-}
-
-// eachItem makes a flag that takes a comma-separated list, and may be repeated.
-func eachItem(add func(item string) error) func(string) error {
-	return func(list string) error {
-		for item := range strings.SplitSeq(list, ",") {
-			if item = strings.TrimSpace(item); item != "" {
-				if err := add(item); err != nil {
-					return err
-				}
-			}
-		}
-		return nil
-	}
-}
-
-func parseFlags(flags *flag.FlagSet, args []string) error {
-	flags.SetOutput(io.Discard)
-	err := flags.Parse(args)
-	switch {
-	case err == nil && flags.NArg() > 0:
-		return usageError{fmt.Errorf("unexpected argument %q", flags.Arg(0))}
-	case err == nil, errors.Is(err, flag.ErrHelp):
-		return err
-	}
-	if name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -"); unknown {
-		var valid []string
-		flags.VisitAll(func(f *flag.Flag) { valid = append(valid, f.Name) })
-		err = fmt.Errorf("unknown flag -%s%s", name, didYouMean("-", name, valid))
-	}
-	return usageError{err}
 }
 
 // loadConfig reads the Corefile, and checks it against the flags.

@@ -3,14 +3,11 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/keeldns/keeldns/health"
-	"github.com/keeldns/keeldns/internal/admin"
 )
 
 // probeTime bounds a check of the listeners, and so a probe.
@@ -59,24 +56,4 @@ func (d *daemon) ready(ctx context.Context) error {
 		d.hadUpstreams.Store(true)
 	}
 	return d.live(ctx)
-}
-
-// probe is the command "ready".
-func probe(args []string, stdout, _ io.Writer) error {
-	flags := flag.NewFlagSet("keeldns", flag.ContinueOnError)
-	dir, liveness := flags.String("run-dir", admin.DefaultDir(), ""), flags.Bool("live", false, "")
-	if err := parseFlags(flags, args); err != nil {
-		return err
-	}
-	path := "/ready"
-	if *liveness {
-		path = "/health"
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), probeTime+500*time.Millisecond)
-	defer cancel()
-	reply, err := admin.Get(ctx, *dir, path)
-	if err == nil {
-		_, err = fmt.Fprintln(stdout, reply)
-	}
-	return err
 }

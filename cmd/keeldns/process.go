@@ -1,9 +1,6 @@
 package main
 
 import (
-	"log/slog"
-	"net/http"
-	"net/http/pprof"
 	"runtime"
 
 	"github.com/keeldns/keeldns/internal/corefile"
@@ -34,26 +31,4 @@ func (p *process) apply(config *corefile.Config, served resolver.Config) {
 	if len(config.Pprof) > 0 && p.heapRate != 0 {
 		runtime.MemProfileRate, p.heapRate = p.heapRate, 0
 	}
-}
-
-// applied does the daemon's part once the resolver has taken config.
-func (d *daemon) applied(config *corefile.Config) {
-	d.watched.Store(d.cluster)
-	d.process.apply(config, d.served(config))
-	level := slog.LevelInfo
-	if config.Resolver.Debug {
-		level = slog.LevelDebug
-	}
-	d.level.Set(level)
-	d.log.Debug("logging at the debug level")
-}
-
-func profiles() http.Handler {
-	mux := http.NewServeMux()
-	mux.HandleFunc("/debug/pprof/", pprof.Index)
-	mux.HandleFunc("/debug/pprof/cmdline", pprof.Cmdline)
-	mux.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	mux.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-	mux.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	return mux
 }

@@ -78,6 +78,18 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 	return nil
 }
 
+// applied does the daemon's part once the resolver has taken config.
+func (d *daemon) applied(config *corefile.Config) {
+	d.watched.Store(d.cluster)
+	d.process.apply(config, d.served(config))
+	level := slog.LevelInfo
+	if config.Resolver.Debug {
+		level = slog.LevelDebug
+	}
+	d.level.Set(level)
+	d.log.Debug("logging at the debug level")
+}
+
 // reloads reports on attempts to load a changed Corefile.
 type reloads struct {
 	failures  prometheus.Counter

@@ -25,6 +25,38 @@ const (
 	censusEvery = 2 * time.Second
 )
 
+const cleanupHelp = `keeldns cleanup
+
+Removes every address and rule that keeldns put on this host. A running daemon puts
+its own back, so stop it first.
+
+Examples:
+  sudo keeldns cleanup
+`
+
+const removeHelp = `keeldns remove [-run-dir directory]
+
+For a pod on each node: waits until no keeldns runs there, cleans up, and then passes
+"keeldns ready" until it is stopped.
+
+Examples:
+  keeldns remove
+`
+
+const awaitRemovalHelp = `keeldns await-removal -namespace name -selector labels [-timeout duration] [-kubeconfig file]
+
+Waits, by default for 4m, for the pods that run "keeldns remove", and names the nodes
+that were not cleaned.
+
+Examples:
+  keeldns await-removal -namespace kube-system -selector app=keeldns-removal
+`
+
+func cleanup(io.Writer) error {
+	admin.Tidy(admin.DefaultDir())
+	return nodeagent.Cleanup()
+}
+
 // remove is "cleanup" for a DaemonSet, whose pods may start before the daemon has
 // exited and must not exit themselves. It passes "keeldns ready" once it has cleaned.
 func remove(args []string, stdout, _ io.Writer) error {

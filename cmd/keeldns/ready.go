@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/keeldns/keeldns/internal/admin"
+)
+
+const readyHelp = `keeldns ready [-live] [-run-dir directory]
+
+Exits with 1, and says why, unless the daemon is ready. With -live it asks only that
+every listener answers, whatever the state of the upstreams.
+
+Examples:
+  keeldns ready
+  keeldns ready -live
+`
+
+// askReady puts a probe to the daemon, over its admin socket.
+func askReady(args []string, stdout, _ io.Writer) error {
+	flags := flag.NewFlagSet("keeldns", flag.ContinueOnError)
+	dir, liveness := flags.String("run-dir", admin.DefaultDir(), ""), flags.Bool("live", false, "")
+	if err := parseFlags(flags, args); err != nil {
+		return err
+	}
+	path := "/ready"
+	if *liveness {
+		path = "/health"
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), probeTime+500*time.Millisecond)
+	defer cancel()
+	reply, err := admin.Get(ctx, *dir, path)
+	if err == nil {
+		_, err = fmt.Fprintln(stdout, reply)
+	}
+	return err
+}
