@@ -33,7 +33,7 @@ func NewHost(cfg HostConfig) (*Host, error) {
 		return nil, err
 	}
 	log := cmp.Or(cfg.Logger, slog.Default())
-	report, err := failopen.NewReport(log, cfg.Metrics)
+	report, err := failopen.NewReport(spec, log, cfg.Metrics)
 	if err != nil {
 		return nil, err
 	}

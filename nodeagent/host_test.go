@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
 )
 
 func hostAddrs(texts ...string) []netip.Addr {
@@ -68,5 +70,31 @@ func TestRunNeedsAttach(t *testing.T) {
 	}
 	if h.Run(t.Context()) == nil {
 		t.Error("Run succeeded without Attach")
+	}
+}
+
+// An alert fires on a lease that is 0, so a listener that was never asked for must have none.
+func TestOnlyConfiguredListenersHaveALeaseSeries(t *testing.T) {
+	local, host := hostAddrs("169.254.20.10"), []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:253")}
+	for want, config := range map[string]HostConfig{
+		"[local]": {LocalIPs: local}, "[host]": {Intercept: host}, "[host local]": {LocalIPs: local, Intercept: host},
+	} {
+		registry := prometheus.NewRegistry()
+		config.Metrics = registry
+		if _, err := NewHost(config); err != nil {
+			t.Fatal(err)
+		}
+		families, err := registry.Gather()
+		var listeners []string
+		for _, family := range families {
+			for _, series := range family.GetMetric() {
+				if family.GetName() == "keeldns_failopen_lease_held" {
+					listeners = append(listeners, series.GetLabel()[0].GetValue())
+				}
+			}
+		}
+		if err != nil || fmt.Sprint(listeners) != want {
+			t.Errorf("got %v and %v, want %s", listeners, err, want)
+		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
 
 // A condition is a state that shows in a gauge, and in the log when it changes.
@@ -62,8 +64,8 @@ type Report struct {
 	ruleRepairs, addressRepairs, writes, trialQueries prometheus.Counter
 }
 
-// NewReport registers the metrics, unless registry is nil.
-func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error) {
+// NewReport registers the metrics of a daemon that serves spec, unless registry is nil.
+func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer) (*Report, error) {
 	opts := func(name, help string) prometheus.Opts {
 		return prometheus.Opts{Namespace: "keeldns", Subsystem: "failopen", Name: name, Help: help}
 	}
@@ -89,6 +91,14 @@ func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error
 				return nil, fmt.Errorf("register host metrics: %w", err)
 			}
 		}
+	}
+	localLease, hostLease := lease.WithLabelValues("local"), lease.WithLabelValues("host")
+	// A kind of listener that was not asked for must not look like one that has lost its lease.
+	if len(spec.Local) == 0 {
+		lease.DeleteLabelValues("local")
+	}
+	if len(spec.Listeners) == 0 {
+		lease.DeleteLabelValues("host")
 	}
 	b := new(board)
 	post := map[*prometheus.GaugeVec]func(Condition, bool){
@@ -124,7 +134,7 @@ func NewReport(log *slog.Logger, registry prometheus.Registerer) (*Report, error
 			"cannot send self-queries: the lease will lapse", "self-queries are sent again"),
 		noSweep: warning(degraded, "no_conntrack_cleanup",
 			"cannot delete conntrack entries: a client that keeps one source port may stay with a former backend", "conntrack entries were deleted"),
-		localLease: lease.WithLabelValues("local"), hostLease: lease.WithLabelValues("host"), backends: backends.WithLabelValues(),
+		localLease: localLease, hostLease: hostLease, backends: backends.WithLabelValues(),
 		ruleRepairs: repairs.WithLabelValues("rules"), addressRepairs: repairs.WithLabelValues("address"),
 		writes: writes.WithLabelValues(), trialQueries: trials.WithLabelValues(),
 	}, nil
