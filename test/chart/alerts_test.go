@@ -82,7 +82,8 @@ var alertCases = map[string]struct {
 		[]story{`keeldns_failopen_aside{$n, reason="firewall"} 1x6 0x110`},
 	},
 	"KeeldnsDegraded": {"keeldns_failopen_degraded{$ok, reason=\"leftover_rules\"} 1x120\nkeeldns_nodecache_leftover_rules{$n} 8x120", `job="keeldns", reason="leftover_rules"`, "Failing open is impaired on 2 nodes (leftover_rules).", []story{
-		`keeldns_failopen_degraded{$n, reason="no_fallback"} 1x5 0x110`,
+		`keeldns_failopen_degraded{$ok, reason="no_fallback"} 1x5 0x110`,
+		`keeldns_failopen_degraded{$n, reason="no_fallback"} 1x120`, // it follows no Service
 	}},
 	"KeeldnsSuperseded": {`keeldns_failopen_superseded{$n} 1x120`, `job="keeldns"`, "On 1 nodes another keeldns has taken over the rules.", []story{
 		`keeldns_failopen_superseded{$n} 0x60 1 1 0x60`,
@@ -220,6 +221,14 @@ func TestADaemonSetWithNoPodCountsAsMissing(t *testing.T) {
 	promtool(t, fmt.Sprintf("rule_files: [%q]\ntests:\n", rules)+story("kube_daemonset_status_desired_number_scheduled"+set+" 4x9").test("none")+fmt.Sprintf(`  promql_expr_test:
   - {eval_time: 5m, expr: 'daemonset:keeldns_nodes_missing:count > 0', exp_samples: [{value: 4, labels: 'daemonset:keeldns_nodes_missing:count%s'}]}
 `, set), "test", "rules")
+}
+
+func TestANodeThatFollowsAServiceNeedsAFallback(t *testing.T) {
+	rules, err := filepath.Abs(monitoringDir + "/rules.yaml")
+	lab.Must(t, err)
+	promtool(t, fmt.Sprintf("rule_files: [%q]\ntests:\n", rules)+story(`keeldns_failopen_degraded{$ok, reason="no_fallback"} 1x30`).test("none")+`  promql_expr_test:
+  - {eval_time: 20m, expr: 'count by (alertname) (ALERTS{alertstate="firing", reason="no_fallback"})', exp_samples: [{value: 1, labels: '{alertname="KeeldnsDegraded"}'}]}
+`, "test", "rules")
 }
 
 func TestEveryAlertHasARunbook(t *testing.T) {

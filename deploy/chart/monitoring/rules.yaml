@@ -125,10 +125,13 @@ groups:
     annotations:
       summary: "keeldns has stepped aside on {{ $value }} nodes, because a firewall drops its queries."
       runbook: docs/runbooks.md#keeldnsfirewalled
+  # A node that follows no Service, as under NodeLocal DNSCache's manifest with no RBAC,
+  # has no fallback by choice.
   - alert: KeeldnsDegraded
     expr: |-
       count by (job, reason) (
-        keeldns_failopen_degraded{job="keeldns"} == 1
+        keeldns_failopen_degraded{job="keeldns", reason!="no_fallback"} == 1
+        or (keeldns_failopen_degraded{job="keeldns", reason="no_fallback"} == 1 and on (node) keeldns_kubernetes_synced{job="keeldns"})
         or label_replace(keeldns_nodecache_leftover_rules{job="keeldns"} > 0, "reason", "leftover_rules", "", "")
       )
     for: 15m
