@@ -39,6 +39,8 @@ type node struct {
 	listeners   []netip.AddrPort
 	hostDNS     *hostdns.Host
 	nameservers hostdns.Nameservers // as found at the start
+	// notIntercepting says why the host now has no nameserver to intercept.
+	notIntercepting atomic.Pointer[string]
 
 	ctx      context.Context
 	attached bool
@@ -125,8 +127,10 @@ func (n *node) intercept(found hostdns.Nameservers, err error) {
 		// The resolver keeps its servers, for the queries that are on their way.
 		d.log.Warn("not intercepting the host's lookups", slog.String("error", err.Error()))
 		n.SetIntercepted(nil)
+		n.notIntercepting.Store(new(err.Error()))
 		return
 	}
+	n.notIntercepting.Store(nil)
 	var upstreams []health.Upstream
 	var intercepted []netip.Addr
 	for _, server := range found.Servers {

@@ -187,12 +187,14 @@ func TestFollowsResolvConf(t *testing.T) {
 	}
 	r.awaitLog("keeping the last good nameservers")
 	r.want("b.test.", "192.0.2.2")
+	r.awaitShown("status -o json", `"code": "resolv_conf"`, "no such file", "exit 0")
 
 	writeFile(t, r.dir, "real.conf", servers(one.Addr))
 	if err := os.Symlink("/real.conf", path); err != nil {
 		t.Fatal(err)
 	}
 	r.awaitSwitch("192.0.2.2", "192.0.2.1")
+	r.awaitShown("status", "trouble  none")
 }
 
 func TestReload(t *testing.T) {
@@ -257,4 +259,5 @@ func TestWithoutAnAPIServer(t *testing.T) {
 	r.awaitHTTP("/ready", "200 OK")
 	r.want("a.test.", "192.0.2.1")
 	r.awaitHTTP("/metrics", `keeldns_kubernetes_synced{service="kube-system/kube-dns"} 0`)
+	r.awaitShown("status -o json", `"code": "api"`, "the API server is unavailable", `"synced": false`, "exit 0")
 }

@@ -1,5 +1,5 @@
 // Package inspect is the daemon's side of status, explain, flush and top. It turns
-// what the resolver knows into the types of package report.
+// what the resolver and the node agent know into the types of package report.
 //
 // Its handlers show query names and client addresses, and change the cache, so they
 // belong on the admin socket and never on a port.

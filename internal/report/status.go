@@ -45,6 +45,11 @@ func (s Status) Public() Status {
 	}
 }
 
+// Add appends to s's trouble.
+func (s *Status) Add(severity Severity, code, message string) {
+	s.Trouble = append(s.Trouble, Trouble{Severity: severity, Code: code, Message: message})
+}
+
 // Failing reports whether any trouble is an [Error].
 func (s Status) Failing() bool {
 	return slices.ContainsFunc(s.Trouble, func(t Trouble) bool { return t.Severity == Error })

@@ -86,6 +86,8 @@ func (f FailOpen) text() string {
 	}
 	if len(f.Fallback) > 0 {
 		parts = append(parts, "falls back to "+list(f.Fallback))
+	} else if len(f.LocalIPs) > 0 {
+		parts = append(parts, "no fallback backend, so only a ClusterIP can fail open")
 	}
 	if f.Superseded {
 		parts = append(parts, "a newer instance has the rules")
