@@ -3,9 +3,13 @@
 package leftover_test
 
 import (
+	"errors"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/keeldns/keeldns/internal/leftover"
 	"github.com/keeldns/keeldns/internal/netlab"
@@ -107,5 +111,27 @@ func TestLookingCreatesNoTable(t *testing.T) {
 	n.want("", ours...)
 	if got := n.shell("nft list ruleset; cat /proc/net/ip_tables_names /proc/net/ip6_tables_names 2>/dev/null || true"); strings.TrimSpace(got) != "" {
 		t.Errorf("the node has %q", got)
+	}
+}
+
+// Rules that may not be read must not pass for no rules.
+func TestWithoutNetAdminTheLinkIsFoundAndTheRestIsAnError(t *testing.T) {
+	for _, kind := range []string{"nft", "legacy"} {
+		t.Run(kind, func(t *testing.T) {
+			n := newNode(t)
+			n.shell(netlab.NodeCacheSetup(kind, ours...))
+			var found leftover.Found
+			err := n.Do(func() (err error) {
+				var none [2]unix.CapUserData // for this thread alone, which ends with the call
+				if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+					t.Error(err)
+				}
+				found, err = leftover.Find(leftover.DefaultLink, ours)
+				return err
+			})
+			if !errors.Is(err, os.ErrPermission) || !strings.Contains(err.Error(), "iptables-"+kind) || found.Link == "" || len(found.Rules) > 0 {
+				t.Errorf("found %q, with the error %v", found, err)
+			}
+		})
 	}
 }

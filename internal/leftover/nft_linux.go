@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -19,7 +20,7 @@ func nftRules(f family) ([]Rule, error) {
 	var rules []Rule
 	for _, chain := range chains {
 		listed, err := new(nftables.Conn).GetRules(f.raw(), &nftables.Chain{Name: chain.name})
-		switch {
+		switch err = withErrno(err); {
 		case errors.Is(err, unix.ENOENT), errors.Is(err, unix.EPROTONOSUPPORT), errors.Is(err, unix.EINVAL): // no such table, or no nftables
 		case err != nil:
 			return nil, fmt.Errorf("list the rules of iptables-nft: %w", err)
@@ -34,6 +35,16 @@ func nftRules(f family) ([]Rule, error) {
 		}
 	}
 	return rules, nil
+}
+
+// withErrno recovers the kernel's error, of which GetRules keeps only the text.
+func withErrno(err error) error {
+	for _, errno := range []unix.Errno{unix.EPERM, unix.ENOENT, unix.EINVAL} {
+		if err != nil && strings.HasSuffix(err.Error(), "netlink receive: "+errno.Error()) {
+			return errno
+		}
+	}
+	return err
 }
 
 func (d *draft) readExprs(f family, exprs []expr.Any) {
