@@ -34,8 +34,13 @@ func bypass(args []string, stdout, _ io.Writer) error {
 		return usageError{errors.New(`bypass takes "on", "off" or nothing`)}
 	}
 	on, err := nodeagent.Bypassed()
-	if err == nil {
-		_, err = fmt.Fprintln(stdout, "bypass is", map[bool]string{true: "on", false: "off"}[on])
+	if err != nil {
+		return err
 	}
+	state := "off"
+	if on {
+		state = "on"
+	}
+	_, err = fmt.Fprintln(stdout, "bypass is", state)
 	return err
 }

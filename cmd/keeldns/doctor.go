@@ -5,15 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/internal/doctor"
 )
@@ -64,7 +61,7 @@ func runDoctor(args []string, stdout, _ io.Writer) error {
 	}
 	report, err := doctor.Run(context.Background(), o)
 	if err != nil {
-		return exitError{3, err}
+		return exitError{exitNoAnswer, err}
 	}
 	if *asJSON {
 		encoder := json.NewEncoder(stdout)
@@ -76,9 +73,9 @@ func runDoctor(args []string, stdout, _ io.Writer) error {
 	}
 	switch {
 	case err != nil, len(report.Findings) == 0 && report.Ended(doctor.Failed) > 0:
-		return exitError{3, err}
+		return exitError{exitNoAnswer, err}
 	case len(report.Findings) > 0:
-		return exitError{code: 1}
+		return exitError{code: exitTrouble}
 	}
 	return nil
 }
@@ -96,13 +93,7 @@ func doctorFlags(o *doctor.Options) *flag.FlagSet {
 	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "")
 	flags.StringVar(&o.Context, "context", "", "")
 	flags.StringVar(&o.NodeName, "node-name", os.Getenv("NODE_NAME"), "")
-	flags.Func("name", "", eachItem(func(name string) error {
-		if _, ok := dns.IsDomainName(name); !ok {
-			return fmt.Errorf("%q is not a domain name", name)
-		}
-		o.Names = append(o.Names, name)
-		return nil
-	}))
+	flags.Func("name", "", eachName(&o.Names))
 	flags.Func("localip", "", eachItem(func(item string) error {
 		ip, err := netip.ParseAddr(item)
 		o.LocalIPs = append(o.LocalIPs, ip.Unmap())

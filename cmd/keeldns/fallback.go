@@ -139,7 +139,8 @@ func (n *node) withholdUntilKnown() {
 	if n.updateFallback() {
 		return
 	}
-	if time.Sleep(firstReply); !n.updateFallback() {
+	time.Sleep(firstReply)
+	if !n.updateFallback() {
 		n.withheld.Store(true)
 		n.Withhold(true)
 		n.daemon.log.Warn("no upstream is known for the cluster's names: until one is, a ClusterIP is left to kube-proxy")
@@ -151,9 +152,8 @@ func (n *node) withholdUntilKnown() {
 func (n *node) seed() {
 	config := n.daemon.config.Load()
 	name := fallbackSource(config)
-	service := config.Sources[name].Service
 	for _, s := range n.daemon.sources {
-		if service != nil && s.Service != nil && *s.Service == *service {
+		if s.follows(config.Sources[name].Service) {
 			s.seed(n.Installed(sourceInRules(config, name)))
 		}
 	}

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 
+	"github.com/miekg/dns"
+
 	"github.com/keeldns/keeldns/internal/suggest"
 )
 
@@ -80,6 +82,25 @@ func eachItem(add func(item string) error) func(string) error {
 		}
 		return nil
 	}
+}
+
+// eachName makes a flag that adds to a list of domain names.
+func eachName(names *[]string) func(string) error {
+	return eachItem(func(name string) error {
+		if _, ok := dns.IsDomainName(name); !ok {
+			return fmt.Errorf("%q is not a domain name", name)
+		}
+		*names = append(*names, name)
+		return nil
+	})
+}
+
+// eachString makes a flag that adds to a list, whatever the items are.
+func eachString(list *[]string) func(string) error {
+	return eachItem(func(item string) error {
+		*list = append(*list, item)
+		return nil
+	})
 }
 
 // outputFlag adds -o to flags, and reports whether it asks for JSON.

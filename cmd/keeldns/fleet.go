@@ -51,10 +51,7 @@ func surveyFleet(args []string, stdout, stderr io.Writer) error {
 		if strings.Trim(list, ", ") == "" { // an unset variable must not mean the current cluster
 			return errors.New("it names no context")
 		}
-		return eachItem(func(pattern string) error {
-			patterns = append(patterns, pattern)
-			return nil
-		})(list)
+		return eachString(&patterns)(list)
 	})
 	flags.Func("daemonset", "", eachItem(func(both string) error {
 		if namespace, name, _ := strings.Cut(both, "/"); namespace == "" || name == "" {
@@ -82,7 +79,7 @@ func surveyFleet(args []string, stdout, stderr io.Writer) error {
 		return usageError{errors.New("-port is a number from 1 to 65535")}
 	}
 	if survey.Kubeconfig, err = kubeapi.Load(*kubeconfig); err != nil {
-		return exitError{3, err}
+		return exitError{exitNoAnswer, err}
 	}
 	if survey.Contexts, err = chooseContexts(survey.Kubeconfig.Contexts(), patterns); err != nil {
 		return usageError{err}
@@ -91,11 +88,11 @@ func surveyFleet(args []string, stdout, stderr io.Writer) error {
 	printer := fleet.Printer{Out: stdout, Progress: stderr, JSON: *asJSON, Problems: *problems, Contexts: survey.Contexts}
 	switch outcome, err := printer.Print(survey.Run(context.Background())); {
 	case err != nil:
-		return exitError{3, err}
+		return exitError{exitNoAnswer, err}
 	case outcome.Wrong:
-		return exitError{1, nil}
+		return exitError{code: exitTrouble}
 	case outcome.Incomplete:
-		return exitError{3, nil}
+		return exitError{code: exitNoAnswer}
 	}
 	return nil
 }

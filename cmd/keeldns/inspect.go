@@ -17,12 +17,6 @@ import (
 	"github.com/keeldns/keeldns/internal/report"
 )
 
-// The exit codes of the commands that ask a daemon, besides 0 and the 2 for usage.
-const (
-	exitTrouble  = 1
-	exitNoAnswer = 3
-)
-
 // askTime is how long a daemon may take over a request, besides any span that it names.
 const askTime = 30 * time.Second
 

@@ -1,7 +1,10 @@
 // Keeldns is a node-local DNS resolver that races its upstreams and leaves a
 // backend before a drain takes it away. Run "keeldns -h" for its usage.
 //
-// This is the one place where the parts are wired together.
+// This is the one place where the parts are wired together. The daemon's life is
+// in serve.go: start.go takes it from standby to serving, reload.go applies each
+// config, sources.go supplies the upstreams, and node.go holds the host's addresses
+// and rules. Every other command is in the table below.
 package main
 
 import (
@@ -12,6 +15,13 @@ import (
 	"os"
 	"slices"
 	"strings"
+)
+
+// The exit codes, besides 0.
+const (
+	exitTrouble  = 1 // the command failed, or found a fault
+	exitUsage    = 2
+	exitNoAnswer = 3 // it could not find out
 )
 
 // usageError is a mistake on the command line.
@@ -61,8 +71,7 @@ func findCommand(name string) (command, bool) {
 
 func main() { os.Exit(execute(ownProcess(), os.Args[1:], os.Stdout, os.Stderr)) }
 
-// execute returns the exit code: 1 for a failure, 2 for a mistake on the command line,
-// or that of an [exitError].
+// execute runs a command line, and returns the exit code.
 func execute(p *process, args []string, stdout, stderr io.Writer) int {
 	err := dispatch(p, args, stdout, stderr)
 	if errors.Is(err, errVersion) {
@@ -76,11 +85,11 @@ func execute(p *process, args []string, stdout, stderr io.Writer) int {
 		return 0
 	case errors.As(err, new(usageError)):
 		fmt.Fprintf(stderr, "keeldns: %v\nRun %q for usage.\n", err, helpFor(args))
-		return 2
+		return exitUsage
 	}
 	exit, own := errors.AsType[exitError](err)
 	if !own {
-		exit = exitError{1, err}
+		exit = exitError{exitTrouble, err}
 	}
 	if exit.err != nil {
 		fmt.Fprintf(stderr, "keeldns: %v\n", exit.err)

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/miekg/dns"
-
 	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/nodecache"
@@ -61,10 +59,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	flags.StringVar(&o.hostRoot, "host-root", "", "read resolv.conf files, and follow their symlinks, under this `directory`")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "reach the API server with this `file` (default: the pod's service account)")
 	flags.StringVar(&o.nodeName, "node-name", os.Getenv("NODE_NAME"), "the `name` of this Node, taken from $NODE_NAME if not given")
-	flags.Func("drain-taints", "also leave a backend whose Node has one of these comma-separated taint `keys`", eachItem(func(key string) error {
-		o.drainTaints = append(o.drainTaints, key)
-		return nil
-	}))
+	flags.Func("drain-taints", "also leave a backend whose Node has one of these comma-separated taint `keys`", eachString(&o.drainTaints))
 	flags.BoolVar(&o.preferLocal, "prefer-local", false, "prefer backends on this node, then in its zone, instead of following topology hints")
 	flags.StringVar(&o.startupTaint, "startup-taint", "", "once ready, remove the taints with this `key` from this Node")
 	flags.Func("cluster-dns", "the `address` at which cluster DNS answers without keeldns; do not serve until we answer as well", o.setClusterDNS)
@@ -107,13 +102,7 @@ func (o *options) setHandoverCheck(list string) error {
 	if o.handoverNames, o.skipHandoverCheck = nil, list == "off"; o.skipHandoverCheck {
 		return nil
 	}
-	return eachItem(func(name string) error {
-		if _, ok := dns.IsDomainName(name); !ok {
-			return fmt.Errorf("%q is not a domain name", name)
-		}
-		o.handoverNames = append(o.handoverNames, name)
-		return nil
-	})(list)
+	return eachName(&o.handoverNames)(list)
 }
 
 // parse reads the flags, and refuses those that would have no effect.

@@ -16,7 +16,7 @@ const probeTime = 4 * time.Second
 // phase is where the daemon is in its life.
 type phase struct {
 	serving bool
-	why     string // it is not
+	why     string // the reason for not serving
 }
 
 // live checks that each listener answers over UDP and TCP. No upstream and no API

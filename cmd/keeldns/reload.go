@@ -17,40 +17,13 @@ import (
 
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/nodecache"
-	"github.com/keeldns/keeldns/nodeagent"
 )
-
-// firstSync is how long a Service with no fallback is waited for before its zone
-// is served regardless. The API server may be reachable only through us.
-const firstSync = 2 * time.Second
 
 // apply switches to config, or returns an error and leaves everything as it was.
 func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
-	added := make(map[string]*source)
-	for name, spec := range config.Sources {
-		if d.sources[name] != nil {
-			continue // the name spells out the whole source
-		}
-		var err error
-		if added[name], err = d.openSource(name, config); err != nil {
-			return err
-		}
-		if spec.Service != nil && d.cluster == nil {
-			if d.cluster, err = nodeagent.NewCluster(d.clusterConfig()); err != nil {
-				return fmt.Errorf("%s: forward: %w", config.Places[name], err)
-			}
-		}
-	}
-	for _, s := range added {
-		s.start()
-	}
-	ctx, cancel := context.WithTimeout(ctx, firstSync)
-	defer cancel()
-	for _, s := range added {
-		select {
-		case <-s.supplied:
-		case <-ctx.Done():
-		}
+	added, err := d.startSources(ctx, config)
+	if err != nil {
+		return err
 	}
 	d.applying.Store(true)
 	defer d.applying.Store(false)
@@ -95,7 +68,7 @@ type reloads struct {
 	failures  prometheus.Counter
 	current   prometheus.Gauge
 	lastFault string // as last logged
-	fault     *atomic.Pointer[string]
+	fault     atomic.Pointer[string]
 }
 
 // lastError says why the files last read are not in force, or is "" if they are.
@@ -107,10 +80,9 @@ func (r *reloads) lastError() string {
 	return ""
 }
 
-func newReloads(reg prometheus.Registerer) reloads {
+func newReloads(reg prometheus.Registerer) *reloads {
 	auto := promauto.With(reg)
-	r := reloads{
-		fault:    new(atomic.Pointer[string]),
+	r := &reloads{
 		failures: auto.NewCounter(prometheus.CounterOpts{Name: "coredns_reload_failed_total", Help: "Changed Corefiles that could not be loaded."}),
 		current:  auto.NewGauge(prometheus.GaugeOpts{Name: "keeldns_config_current", Help: "1 if the Corefile last read is the one in force."}),
 	}
@@ -121,7 +93,7 @@ func newReloads(reg prometheus.Registerer) reloads {
 // reloadUntil rereads the Corefile when told to, and as often as it says, until
 // ctx ends.
 func (d *daemon) reloadUntil(ctx context.Context, told <-chan os.Signal) {
-	d.report(d.refused())
+	d.reportReload(d.refused())
 	for {
 		var poll <-chan time.Time
 		if wait := d.untilPoll(); wait > 0 {
@@ -151,13 +123,13 @@ func (d *daemon) untilPoll() time.Duration {
 // reload applies the config if a file that it is made of has changed. A bad one
 // leaves the last good one in force.
 func (d *daemon) reload(ctx context.Context) {
-	err := d.tryReload(ctx)
-	d.report(cmp.Or(err, d.refused()))
+	err := d.tryReload(ctx) // before refused, which is about what this reads
+	d.reportReload(cmp.Or(err, d.refused()))
 }
 
-// report says once why the files are not in force.
-func (d *daemon) report(err error) {
-	switch r := &d.reloads; {
+// reportReload says once why the files are not in force.
+func (d *daemon) reportReload(err error) {
+	switch r := d.reloads; {
 	case err == nil:
 		r.lastFault = ""
 		r.fault.Store(nil)
@@ -176,8 +148,8 @@ func (d *daemon) tryReload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// The text can change with no file, by an interface's addresses, and a file with no
-	// change of the text, as a certificate does.
+	// Both are compared: an interface's addresses change the text but no file, and a
+	// certificate changes a file but not the text.
 	if old := d.config.Load(); config.String() == old.String() && slices.Equal(config.Files, old.Files) && slices.Equal(config.Notes, old.Notes) {
 		return nil
 	}

@@ -43,7 +43,7 @@ type daemon struct {
 	claims   *handover.Claims
 	self     selfquery.Client
 	ports    *sidePorts
-	reloads  reloads
+	reloads  *reloads
 
 	// These are shared with the probes and the status.
 	watched      atomic.Pointer[nodeagent.Cluster] // cluster, as of the config in force
@@ -79,29 +79,9 @@ func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Sign
 	}).Inc)
 	defer logs.Close()
 
-	level := new(slog.LevelVar)
-	d := &daemon{
-		options: o, process: p, started: time.Now(), metrics: registry,
-		level: level, log: slog.New(slog.NewJSONHandler(logs, &slog.HandlerOptions{Level: level})),
-		sources: make(map[string]*source), claims: handover.NewClaims(), reloads: newReloads(registry),
-	}
-	if err := d.prepare(); err != nil {
+	d, err := newDaemon(p, o, registry, logs)
+	if err != nil {
 		return err
-	}
-	if o.startupTaint != "" {
-		if d.cluster, err = nodeagent.NewCluster(d.clusterConfig()); err != nil {
-			return fmt.Errorf("-startup-taint: %w", err)
-		}
-	}
-	d.phase.Store(&phase{why: "starting"})
-	settings := resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs, Share: d.claims.Shared, Standby: true}
-	if d.node != nil {
-		settings.Mark, d.self.Mark = o.upstreamMark, o.probeMark
-	}
-	d.resolver = resolver.New(settings)
-	d.ports = newSidePorts(d, registry)
-	if d.node != nil {
-		d.node.start()
 	}
 	defer d.close()
 
@@ -129,6 +109,35 @@ func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Sign
 	d.log.Info("stopping", slog.String("lameduck", lameduck.String()))
 	time.Sleep(lameduck)
 	return nil
+}
+
+// newDaemon returns a daemon on standby, with no config yet. It must be closed.
+func newDaemon(p *process, o options, registry *prometheus.Registry, logs io.Writer) (*daemon, error) {
+	level := new(slog.LevelVar)
+	d := &daemon{
+		options: o, process: p, started: time.Now(), metrics: registry,
+		level: level, log: slog.New(slog.NewJSONHandler(logs, &slog.HandlerOptions{Level: level})),
+		sources: make(map[string]*source), claims: handover.NewClaims(), reloads: newReloads(registry),
+	}
+	if err := d.prepare(); err != nil {
+		return nil, err
+	}
+	if o.startupTaint != "" {
+		if err := d.needCluster(); err != nil {
+			return nil, fmt.Errorf("-startup-taint: %w", err)
+		}
+	}
+	d.phase.Store(&phase{why: "starting"})
+	settings := resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs, Share: d.claims.Shared, Standby: true}
+	if d.node != nil {
+		settings.Mark, d.self.Mark = o.upstreamMark, o.probeMark
+	}
+	d.resolver = resolver.New(settings)
+	d.ports = newSidePorts(d, registry)
+	if d.node != nil {
+		d.node.start()
+	}
+	return d, nil
 }
 
 // close stops attracting queries, and then lets the resolver finish those that it
@@ -164,6 +173,14 @@ func (d *daemon) prepare() (err error) {
 	d.node, err = newNode(d)
 	d.registerNodeCacheMetrics()
 	return errors.Join(err, d.clusterConfig().Validate())
+}
+
+// needCluster makes the client of the API server, unless there is one.
+func (d *daemon) needCluster() (err error) {
+	if d.cluster == nil {
+		d.cluster, err = nodeagent.NewCluster(d.clusterConfig())
+	}
+	return err
 }
 
 func (d *daemon) clusterConfig() nodeagent.ClusterConfig {

@@ -8,11 +8,16 @@ import (
 	"maps"
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/resolvconf"
 )
+
+// firstSync is how long a Service with no fallback is waited for before its zone
+// is served regardless. The API server may be reachable only through us.
+const firstSync = 2 * time.Second
 
 // source keeps the resolver supplied with the upstreams of one forward line, as
 // the files and the Service that it names change.
@@ -34,13 +39,45 @@ type source struct {
 	synced   bool // the backends came from the API server
 }
 
+// startSources starts those of config's sources that are new, and waits a little for
+// their upstreams. With an error it has started none.
+func (d *daemon) startSources(ctx context.Context, config *corefile.Config) (map[string]*source, error) {
+	added := make(map[string]*source)
+	for name, spec := range config.Sources {
+		if d.sources[name] != nil {
+			continue // the name spells out the whole source
+		}
+		var err error
+		if added[name], err = d.openSource(name, config); err != nil {
+			return nil, err
+		}
+		if spec.Service != nil {
+			if err := d.needCluster(); err != nil {
+				return nil, fmt.Errorf("%s: forward: %w", config.Places[name], err)
+			}
+		}
+	}
+	for _, s := range added {
+		s.start()
+	}
+	ctx, cancel := context.WithTimeout(ctx, firstSync)
+	defer cancel()
+	for _, s := range added {
+		select {
+		case <-s.supplied:
+		case <-ctx.Done():
+		}
+	}
+	return added, nil
+}
+
 // openSource reads a source's files. Even with an error, they hold the warnings.
 func (d *daemon) openSource(name string, config *corefile.Config) (*source, error) {
 	s := &source{Source: config.Sources[name], name: name, daemon: d, supplied: make(chan struct{}), files: make(map[string]resolvconf.File)}
 	s.announce = sync.OnceFunc(func() { close(s.supplied) })
 	// The API server may be down, so a reload hands on the last known endpoints.
 	for _, old := range d.sources {
-		if s.Service != nil && old.Service != nil && *s.Service == *old.Service {
+		if old.follows(s.Service) {
 			old.mu.Lock()
 			s.backends, s.synced = old.backends, old.synced
 			old.mu.Unlock()
@@ -59,6 +96,11 @@ func (d *daemon) openSource(name string, config *corefile.Config) (*source, erro
 		}
 	}
 	return s, nil
+}
+
+// follows reports whether s takes its backends from service, which may be nil.
+func (s *source) follows(service *corefile.Service) bool {
+	return service != nil && s.Service != nil && *s.Service == *service
 }
 
 func (s *source) start() {
