@@ -4,9 +4,7 @@
 package dnstest
 
 import (
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -90,30 +88,13 @@ type Server struct {
 
 // Start serves on an unused port of a loopback address.
 func Start(ip string, script Script) (*Server, error) {
-	addr, err := FreeAddr(ip)
-	if err != nil {
-		return nil, err
-	}
-	packets, stream, err := Listen(addr)
+	packets, stream, err := listenUnused(ip)
 	if err != nil {
 		return nil, err
 	}
 	return Serve(packets, stream, script), nil
 }
 
-// Listen opens an address for UDP and TCP.
-func Listen(addr netip.AddrPort) (*net.UDPConn, *net.TCPListener, error) {
-	packets, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(addr))
-	if err != nil {
-		return nil, nil, err
-	}
-	stream, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
-	if err != nil {
-		packets.Close()
-		return nil, nil, err
-	}
-	return packets, stream, nil
-}
 
 // Serve serves on sockets that are already open, and takes them over.
 func Serve(packets *net.UDPConn, stream net.Listener, script Script) *Server {
@@ -149,17 +130,3 @@ func (s *Server) Close() {
 	}
 }
 
-// FreeAddr finds a port that is unused for both UDP and TCP. It is below the
-// ephemeral range, so no outgoing socket takes it before the caller does.
-func FreeAddr(ip string) (netip.AddrPort, error) {
-	var failed error
-	for range 20 {
-		addr := netip.AddrPortFrom(netip.MustParseAddr(ip), uint16(10000+rand.IntN(22000)))
-		packets, stream, err := Listen(addr)
-		if err == nil {
-			return addr, errors.Join(packets.Close(), stream.Close())
-		}
-		failed = err
-	}
-	return netip.AddrPort{}, failed
-}

@@ -18,11 +18,7 @@ import (
 // StartTLS is [Start] with TLS on the TCP port. UDP is served too, so that a test
 // can see plain text that should not have been sent.
 func StartTLS(ip string, config *tls.Config, script Script) (*Server, error) {
-	addr, err := FreeAddr(ip)
-	if err != nil {
-		return nil, err
-	}
-	packets, stream, err := Listen(addr)
+	packets, stream, err := listenUnused(ip)
 	if err != nil {
 		return nil, err
 	}
