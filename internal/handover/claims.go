@@ -63,7 +63,7 @@ func (c *Claims) Others(ours ...netip.AddrPort) []netip.AddrPort {
 		text, instance, _ := strings.Cut(name, "/")
 		addr, err := netip.ParseAddrPort(text)
 		if err == nil && instance != c.instance && !slices.Contains(others, addr) &&
-			slices.ContainsFunc(ours, func(a netip.AddrPort) bool { return overlap(a, addr) }) && taken(addr) {
+			slices.ContainsFunc(ours, func(a netip.AddrPort) bool { return Overlap(a, addr) }) && taken(addr) {
 			others = append(others, addr)
 		}
 	}
@@ -76,6 +76,15 @@ func AnyClaimed() bool { return len(published(claimPrefix)) > 0 }
 // Shared reports whether another instance has a socket in the way of addr.
 func (c *Claims) Shared(addr netip.AddrPort) bool { return len(c.Others(addr)) > 0 }
 
-func overlap(a, b netip.AddrPort) bool {
+// Claimed returns the address that an abstract Unix socket's name claims, if it is a claim.
+func Claimed(socket string) (netip.AddrPort, bool) {
+	name, ok := strings.CutPrefix(socket, claimPrefix)
+	text, _, _ := strings.Cut(name, "/")
+	addr, err := netip.ParseAddrPort(text)
+	return addr, ok && err == nil
+}
+
+// Overlap reports whether sockets bound to a and b are in each other's way.
+func Overlap(a, b netip.AddrPort) bool {
 	return a == b || a.Port() == b.Port() && (a.Addr().IsUnspecified() || b.Addr().IsUnspecified())
 }

@@ -90,7 +90,7 @@ func (s Successor) trials(others []netip.AddrPort) []trial {
 	for _, block := range s.Config.Blocks {
 		for _, route := range block.Routes {
 			for _, other := range others {
-				if !overlap(route.Addr, other) {
+				if !Overlap(route.Addr, other) {
 					continue
 				}
 				theirs := route.Addr

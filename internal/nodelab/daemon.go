@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +63,7 @@ func (l *Lab) Launch(c Config) *Daemon {
 	l.Helper()
 	d := &Daemon{corefile: fmt.Sprint("etc/Corefile", serial.Add(1))}
 	args := slices.Concat(c.Under, []string{
-		filepath.Join(programs, "keeldns"), "-conf", l.Write(d.corefile, c.Corefile()), "-localip", fmt.Sprint(LocalIPv4, ",", LocalIPv6),
+		Program(), "-conf", l.Write(d.corefile, c.Corefile()), "-localip", fmt.Sprint(LocalIPv4, ",", LocalIPv6),
 		"-host-root", l.Root, "-kubeconfig", l.Path("etc/kubeconfig"),
 	}, c.Flags)
 	cmd := l.Command(args[0], args[1:]...)
@@ -77,7 +76,7 @@ func (l *Lab) Launch(c Config) *Daemon {
 // until it serves.
 func (l *Lab) StartForHost() *Process {
 	l.Helper()
-	p := l.Spawn(l.Command(filepath.Join(programs, "keeldns"), "-intercept-host", "-run-dir", "/run/keeldns-host"))
+	p := l.Spawn(l.Command(Program(), "-intercept-host", "-run-dir", "/run/keeldns-host"))
 	p.AwaitLog(`"msg":"serving"`)
 	return p
 }
@@ -112,7 +111,7 @@ func (d *Daemon) Reload(corefile string) {
 // Keeldns runs a command on the node. What it printed is also in any error.
 func (l *Lab) Keeldns(args ...string) (string, error) {
 	var out strings.Builder
-	cmd := l.Command(filepath.Join(programs, "keeldns"), args...)
+	cmd := l.Command(Program(), args...)
 	cmd.Stdout, cmd.Stderr = &out, &out
 	if err := l.Node.Do(cmd.Run); err != nil {
 		return out.String(), fmt.Errorf("keeldns %s: %w: %s", strings.Join(args, " "), err, &out)

@@ -34,6 +34,9 @@ var (
 // programs is the directory of what Main built.
 var programs string
 
+// Program is the path of the keeldns binary that [Main] built.
+func Program() string { return filepath.Join(programs, "keeldns") }
+
 // Main builds keeldns and a glibc client, runs the tests, and returns their exit code.
 func Main(m *testing.M) int {
 	var err error
