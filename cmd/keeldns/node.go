@@ -22,8 +22,6 @@ import (
 )
 
 const (
-	// interceptPort is privileged, so that no user can take the host's queries.
-	interceptPort = 253
 	// hostUpstreams names the intercepted servers in logs and metrics.
 	hostUpstreams = "host nameservers"
 	// leaseLapse is longer than the rules go on sending us queries unasked.
@@ -64,9 +62,9 @@ func newNode(d *daemon) (n *node, err error) {
 		if n.hostDNS, n.nameservers, err = hostdns.Open(d.hostRoot, cmp.Or(d.hostResolvConf, "/etc/resolv.conf"), d.localIPs); err != nil {
 			return nil, fmt.Errorf("-intercept-host: %w", err)
 		}
-		n.listeners = []netip.AddrPort{netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), interceptPort)}
+		n.listeners = []netip.AddrPort{netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), hostdns.InterceptPort)}
 		if hasIPv6Loopback() {
-			n.listeners = append(n.listeners, netip.AddrPortFrom(netip.IPv6Loopback(), interceptPort))
+			n.listeners = append(n.listeners, netip.AddrPortFrom(netip.IPv6Loopback(), hostdns.InterceptPort))
 		}
 	}
 	n.Host, err = nodeagent.NewHost(nodeagent.HostConfig{

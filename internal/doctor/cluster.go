@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -113,22 +112,6 @@ func (e *exam) inPodNetwork(ctx context.Context) bool {
 	return true
 }
 
-// daemon returns the container in which a DaemonSet runs a keeldns that serves. The
-// image counts as well as the label, since it may have replaced node-cache's.
-func (d daemonSet) daemon() (container, bool) {
-	for _, c := range d.Spec.Template.Spec.Containers {
-		ours := strings.Contains(path.Base(c.Image), "keeldns") || c.Name == "keeldns"
-		if args := c.arguments(); ours && (len(args) == 0 || strings.HasPrefix(args[0], "-")) {
-			return c, true
-		}
-	}
-	return container{}, false
-}
-
-func (c container) arguments() arguments {
-	return slices.Concat(c.Command[min(1, len(c.Command)):], c.Args)
-}
-
 // installed returns keeldns's DaemonSets, those on the host's network first.
 func (c *cluster) installed() []daemonSet {
 	var host, plain []daemonSet
@@ -200,32 +183,4 @@ func parseIPs(words []string) (ips []netip.Addr) {
 		}
 	}
 	return ips
-}
-
-// labelSelector writes matchLabels as kubectl takes them.
-func labelSelector(labels map[string]string) string {
-	var pairs []string
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, key+"="+labels[key])
-	}
-	return strings.Join(pairs, ",")
-}
-
-// byNodes gathers findings that differ only in their Node, so that a fault of a
-// thousand nodes is one finding.
-type byNodes []Finding
-
-func (b *byNodes) add(node string, f Finding) {
-	i := slices.IndexFunc(*b, func(g Finding) bool { return g.Code == f.Code && g.Evidence == f.Evidence })
-	if i < 0 {
-		i, *b = len(*b), append(*b, f)
-	}
-	(*b)[i].Nodes = append((*b)[i].Nodes, node)
-}
-
-func (b byNodes) report(r *result) {
-	for _, f := range b {
-		f.Subject = listed(f.Nodes)
-		r.add(f)
-	}
 }

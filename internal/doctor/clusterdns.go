@@ -42,14 +42,11 @@ func (e *exam) endpointsOf(ctx context.Context, r *result, s corefile.Service) e
 	if err != nil {
 		return err
 	}
-	is := func(condition *bool, unset bool) bool {
-		return condition == nil && unset || condition != nil && *condition
-	}
 	var total, ready int
 	for _, slice := range all {
 		for _, endpoint := range slice.Endpoints {
-			// publishNotReadyAddresses forces ready, so the others count too.
-			if total++; is(endpoint.Conditions.Ready, true) && is(endpoint.Conditions.Serving, true) && !is(endpoint.Conditions.Terminating, false) {
+			total++
+			if endpoint.Conditions.usable() {
 				ready++
 			}
 		}

@@ -3,7 +3,7 @@
 //
 // A run first gathers what its checks share: the node's sockets and processes
 // (proc.go), the cluster's DaemonSets and DNS Service (cluster.go), and from those
-// the settings to judge against (setup.go). All of that is then read-only, and the
+// the settings to judge against (discover.go). All of that is then read-only, and the
 // checks run side by side, each with a result of its own.
 package doctor
 

@@ -1,8 +1,7 @@
 package doctor
 
 import (
-	"fmt"
-	"strings"
+	"slices"
 )
 
 // Code names a kind of finding. Scripts depend on it, so it never changes.
@@ -102,27 +101,21 @@ func (r Report) Ended(status Status) (n int) {
 	return n
 }
 
-// maxListed is how many items a sentence names.
-const maxListed = 5
+// byNodes gathers findings that differ only in their Node, so that a fault of a
+// thousand nodes is one finding.
+type byNodes []Finding
 
-func listed(items []string) string {
-	if len(items) > maxListed {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:maxListed], ", "), len(items)-maxListed)
+func (b *byNodes) add(node string, f Finding) {
+	i := slices.IndexFunc(*b, func(g Finding) bool { return g.Code == f.Code && g.Evidence == f.Evidence })
+	if i < 0 {
+		i, *b = len(*b), append(*b, f)
 	}
-	return strings.Join(items, ", ")
+	(*b)[i].Nodes = append((*b)[i].Nodes, node)
 }
 
-func texts[T fmt.Stringer](items []T) []string {
-	out := make([]string, len(items))
-	for i, item := range items {
-		out[i] = item.String()
+func (b byNodes) report(r *result) {
+	for _, f := range b {
+		f.Subject = listed(f.Nodes)
+		r.add(f)
 	}
-	return out
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

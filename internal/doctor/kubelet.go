@@ -41,56 +41,64 @@ func (e *exam) kubeletFiles(_ context.Context, r *result) error {
 	return err
 }
 
-// judgeKubelet returns findings, and a skip if clusterDNS cannot be judged.
-func (e *exam) judgeKubelet(k *kubelet) (findings []Finding, err error) {
+// judgeKubelet returns findings, and a skip if a setting cannot be judged.
+func (e *exam) judgeKubelet(k *kubelet) ([]Finding, error) {
 	s := e.setup
+	switch {
+	case s.openShift():
+		return nil, skip("OpenShift's clusterDNS cannot be changed")
+	case len(s.localIPs) == 0 && !s.plainPod:
+		return nil, skip("keeldns serves no pods")
+	}
+	address, addressErr := s.judgeClusterDNS(k)
+	domain, domainErr := s.judgeClusterDomain(k)
+	return append(address, domain...), cmp.Or(domainErr, addressErr)
+}
+
+func (s setup) judgeClusterDNS(k *kubelet) ([]Finding, error) {
 	ours := s.localIPs
 	if s.plainPod {
 		ours = s.clusterIPs
 	}
-	hint := ""
-	if len(k.misspelt) > 0 {
-		hint = fmt.Sprintf(" (the kubelet ignores %s: case matters)", listed(k.misspelt))
-	}
 	given := parseIPs(k.clusterDNS)
 	f := Finding{Code: KubeletClusterDNS, Subject: k.origin(keyClusterDNS)}
 	switch {
-	case s.openShift():
-		return nil, skip("OpenShift's clusterDNS cannot be changed")
-	case len(ours) == 0 && !s.plainPod:
-		return nil, skip("keeldns serves no pods")
 	case len(k.clusterDNS) == 0:
-		f.Severity, f.Evidence = Error, "clusterDNS is not set"+hint+", so pods get the node's nameservers and no cluster names"
+		f.Severity, f.Evidence = Error, "clusterDNS is not set"+k.hint()+", so pods get the node's nameservers and no cluster names"
 	case len(given) == 0:
 		f.Severity, f.Evidence = Error, fmt.Sprintf("clusterDNS is %q, which has no IP address", k.clusterDNS)
 	case slices.Contains(ours, given[0]):
+		return nil, nil
 	case len(s.clusterIPs) == 0 && (s.takesClusterIP || s.plainPod):
-		err = skip(fmt.Sprintf("cannot tell whether clusterDNS %v is the ClusterIP: give -kubeconfig or -localip", given[0]))
+		return nil, skip(fmt.Sprintf("cannot tell whether clusterDNS %v is the ClusterIP: give -kubeconfig or -localip", given[0]))
 	default:
 		f.Severity, f.Evidence = Warning, fmt.Sprintf("clusterDNS sends pods to %v first, and keeldns is on %s", given[0], listed(texts(ours)))
 	}
-	if f.Evidence != "" {
-		want := "the ClusterIP of cluster DNS"
-		if len(ours) > 0 {
-			// A ClusterIP works even while keeldns is not there.
-			want = ours[max(0, slices.IndexFunc(ours, func(ip netip.Addr) bool { return slices.Contains(s.clusterIPs, ip) }))].String()
-		}
-		f.Fix = fmt.Sprintf("Set the kubelet's clusterDNS to [%s] and restart it. Pods keep their nameserver until they are recreated.", want)
-		findings = append(findings, f)
+	want := "the ClusterIP of cluster DNS"
+	if len(ours) > 0 {
+		// A ClusterIP works even while keeldns is not there.
+		want = ours[max(0, slices.IndexFunc(ours, func(ip netip.Addr) bool { return slices.Contains(s.clusterIPs, ip) }))].String()
 	}
+	f.Fix = fmt.Sprintf("Set the kubelet's clusterDNS to [%s] and restart it. Pods keep their nameserver until they are recreated.", want)
+	return []Finding{f}, nil
+}
 
-	f = Finding{Code: KubeletDomain, Severity: Error, Subject: k.origin(keyDomain)}
+func (s setup) judgeClusterDomain(k *kubelet) ([]Finding, error) {
+	f := Finding{Code: KubeletDomain, Severity: Error, Subject: k.origin(keyDomain)}
 	if k.domain == "" {
-		f.Evidence, f.Fix = "clusterDomain is not set"+hint+", so pods cannot resolve a Service's short name", "Set the kubelet's clusterDomain, usually to cluster.local, and restart it."
-		findings = append(findings, f)
-	} else if fate := s.misroutes(k.domain); fate != "" {
+		f.Evidence = "clusterDomain is not set" + k.hint() + ", so pods cannot resolve a Service's short name"
+		f.Fix = "Set the kubelet's clusterDomain, usually to cluster.local, and restart it."
+		return []Finding{f}, nil
+	}
+	if fate := s.misroutes(k.domain); fate != "" {
 		f.Evidence = fmt.Sprintf("clusterDomain is %s, and keeldns %s", k.domain, fate)
 		f.Fix = fmt.Sprintf("Install with clusterDNS.domain=%s, or name that zone in the Corefile's block for cluster DNS. If the kubelet is the one that is wrong, correct its clusterDomain.", k.domain)
-		findings = append(findings, f)
-	} else if s.unread != nil {
-		err = skip("clusterDomain was not compared with the Corefile: give -conf")
+		return []Finding{f}, nil
 	}
-	return findings, err
+	if s.unread != nil {
+		return nil, skip("clusterDomain was not compared with the Corefile: give -conf")
+	}
+	return nil, nil
 }
 
 // kubeletConfigz asks each Ready node's kubelet what it runs with.

@@ -47,6 +47,14 @@ func (k *kubelet) origin(key string) string {
 	return cmp.Or(k.from[key], k.sources[0])
 }
 
+// hint explains why a setting that seems to be made is not.
+func (k *kubelet) hint() string {
+	if len(k.misspelt) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (the kubelet ignores %s: case matters)", listed(k.misspelt))
+}
+
 // readFile applies a config file or a drop-in, in YAML or JSON.
 func (k *kubelet) readFile(root, file string) error {
 	data, err := resolvconf.ReadFile(root, file)

@@ -22,7 +22,6 @@ import (
 
 const (
 	defaultResolvConf = "/etc/resolv.conf"
-	interceptPort     = 253
 	// maxServers and maxSearch bound the queries that one file can cause.
 	maxServers, maxSearch = 16, 6
 	// libcServers is how many nameserver lines glibc and musl read.
@@ -149,7 +148,7 @@ func (e *exam) exemption() (uint32, error) {
 	switch {
 	case !errors.Is(err, os.ErrPermission):
 		return mark, nil
-	case e.node.claimed(func(a netip.AddrPort) bool { return a.Port() == interceptPort }):
+	case e.node.claimed(func(a netip.AddrPort) bool { return a.Port() == hostdns.InterceptPort }):
 		return 0, skip("keeldns intercepts this node's lookups, and getting past it needs NET_ADMIN: run as root")
 	}
 	return 0, nil

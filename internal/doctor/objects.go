@@ -1,8 +1,11 @@
 package doctor
 
 import (
+	"maps"
+	"path"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/keeldns/keeldns/internal/kubeapi"
 )
@@ -21,6 +24,18 @@ type daemonSet struct {
 }
 
 func (d daemonSet) String() string { return "DaemonSet " + d.Namespace + "/" + d.Name }
+
+// daemon returns the container in which a DaemonSet runs a keeldns that serves. The
+// image counts as well as the label, since it may have replaced node-cache's.
+func (d daemonSet) daemon() (container, bool) {
+	for _, c := range d.Spec.Template.Spec.Containers {
+		ours := strings.Contains(path.Base(c.Image), "keeldns") || c.Name == "keeldns"
+		if args := c.arguments(); ours && (len(args) == 0 || strings.HasPrefix(args[0], "-")) {
+			return c, true
+		}
+	}
+	return container{}, false
+}
 
 type podSpec struct {
 	ServiceAccountName string
@@ -43,6 +58,10 @@ type container struct {
 	Command, Args []string
 	Env           []struct{ Name, Value string }
 	VolumeMounts  []struct{ Name, MountPath, SubPath string }
+}
+
+func (c container) arguments() arguments {
+	return slices.Concat(c.Command[min(1, len(c.Command)):], c.Args)
 }
 
 type affinity struct {
@@ -139,9 +158,14 @@ type service struct {
 
 type endpointSlice struct {
 	kubeapi.Resource
-	Endpoints []struct {
-		Conditions struct{ Ready, Serving, Terminating *bool }
-	}
+	Endpoints []struct{ Conditions endpointConditions }
+}
+
+type endpointConditions struct{ Ready, Serving, Terminating *bool }
+
+// usable looks at all three, since publishNotReadyAddresses forces Ready.
+func (c endpointConditions) usable() bool {
+	return (c.Ready == nil || *c.Ready) && (c.Serving == nil || *c.Serving) && (c.Terminating == nil || !*c.Terminating)
 }
 
 type configMap struct {
@@ -161,4 +185,13 @@ func selects(selector, labels map[string]string) bool {
 		}
 	}
 	return true
+}
+
+// labelSelector writes matchLabels as kubectl takes them.
+func labelSelector(labels map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return strings.Join(pairs, ",")
 }

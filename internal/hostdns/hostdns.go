@@ -21,6 +21,10 @@ import (
 	"github.com/keeldns/keeldns/internal/resolvconf"
 )
 
+// InterceptPort is where on loopback a daemon takes the host's lookups. It is
+// privileged, so that no user can take them.
+const InterceptPort = 253
+
 // behindStubs are where systemd-resolved, NetworkManager and Debian's dnsmasq list
 // the servers that they forward to.
 var behindStubs = []string{
