@@ -42,7 +42,7 @@ func TestEveryCodeIsInTheManualAndIsCausedByATest(t *testing.T) {
 	var codes []string
 	for _, constant := range regexp.MustCompile(`(\w+) +Code = "(.+)"`).FindAllStringSubmatch(read(t, "finding.go"), -1) {
 		codes = append(codes, constant[2])
-		if !regexp.MustCompile(`(failure|warning)\(doctor\.` + constant[1] + `\b`).MatchString(tests) {
+		if !regexp.MustCompile(`expect\.(Error|Warning)\(doctor\.` + constant[1] + `\b`).MatchString(tests) {
 			t.Errorf("no test causes %s", constant[2])
 		}
 	}

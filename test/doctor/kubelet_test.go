@@ -10,20 +10,21 @@ import (
 
 	"github.com/keeldns/keeldns/internal/doctor"
 	"github.com/keeldns/keeldns/internal/nodelab"
+	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
 func TestKubeletThatBypassesKeeldns(t *testing.T) {
 	l := newLab(t)
 	l.Start(nodelab.Config{})
-	for config, want := range map[string][]finding{
+	for config, want := range map[string][]expect.Finding{
 		goodKubelet: nil,
 		"clusterDNS: ['fd00:20:0::10', 10.96.0.10]\nclusterDomain: Cluster.Local.\n": nil,
-		"clusterDNS: [10.96.0.10, 169.254.20.10]\nclusterDomain: cluster.local\n":    {warning(doctor.KubeletClusterDNS, "to 10.96.0.10 first", "[169.254.20.10]")},
-		"clusterDns: [169.254.20.10]\nclusterDomain: cluster.local\n":                {failure(doctor.KubeletClusterDNS, "not set", "ignores clusterDns")},
-		"clusterDNS: [169.254.20.10]\n":                                              {failure(doctor.KubeletDomain, "not set")},
-		"clusterDNS: [169.254.20.10]\nclusterDomain: k8s.corp\n":                     {failure(doctor.KubeletDomain, "k8s.corp", "/etc/resolv.conf")},
-		"clusterDNS: 169.254.20.10\n":                                                {failure(doctor.KubeletConfig, "must be a list")},
-		"clusterDNS: [\n":                                                            {failure(doctor.KubeletConfig, "kubelet.yaml", "line")},
+		"clusterDNS: [10.96.0.10, 169.254.20.10]\nclusterDomain: cluster.local\n":    {expect.Warning(doctor.KubeletClusterDNS, "to 10.96.0.10 first", "[169.254.20.10]")},
+		"clusterDns: [169.254.20.10]\nclusterDomain: cluster.local\n":                {expect.Error(doctor.KubeletClusterDNS, "not set", "ignores clusterDns")},
+		"clusterDNS: [169.254.20.10]\n":                                              {expect.Error(doctor.KubeletDomain, "not set")},
+		"clusterDNS: [169.254.20.10]\nclusterDomain: k8s.corp\n":                     {expect.Error(doctor.KubeletDomain, "k8s.corp", "/etc/resolv.conf")},
+		"clusterDNS: 169.254.20.10\n":                                                {expect.Error(doctor.KubeletConfig, "must be a list")},
+		"clusterDNS: [\n":                                                            {expect.Error(doctor.KubeletConfig, "kubelet.yaml", "line")},
 	} {
 		kubelet := l.kubelet(config)
 		l.examine().has(want...)
@@ -57,7 +58,7 @@ func TestKubeletSettingsInEveryForm(t *testing.T) {
 
 	check := func(subject string, flags ...string) {
 		t.Helper()
-		l.examine(append(flags, "-localip", "169.254.20.10")...).has(warning(doctor.KubeletClusterDNS, subject, "to 10.96.0.10 first"))
+		l.examine(append(flags, "-localip", "169.254.20.10")...).has(expect.Warning(doctor.KubeletClusterDNS, subject, "to 10.96.0.10 first"))
 	}
 	for name, text := range map[string]string{
 		"plain.yaml": yaml, "crlf.yaml": crlf(yaml), "bom.yaml": "\ufeff" + yaml, "marked.yaml": "# made by a tool\n---\n" + yaml + "...\n",

@@ -23,6 +23,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/doctor"
 	"github.com/keeldns/keeldns/internal/nodelab"
+	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
 // Under these names, the test binary plays another program.
@@ -150,24 +151,10 @@ func (l *lab) examine(args ...string) report {
 	return r
 }
 
-// finding has texts that are in the subject, the evidence or the fix.
-type finding struct {
-	code     doctor.Code
-	severity doctor.Severity
-	texts    []string
-}
-
-func failure(code doctor.Code, texts ...string) finding { return finding{code, doctor.Error, texts} }
-func warning(code doctor.Code, texts ...string) finding { return finding{code, doctor.Warning, texts} }
-
 // has requires these findings and no others.
-func (r report) has(want ...finding) report {
+func (r report) has(want ...expect.Finding) report {
 	r.lab.Helper()
-	if !slices.EqualFunc(r.Findings, want, func(got doctor.Finding, want finding) bool {
-		text := got.Subject + "\n" + got.Evidence + "\n" + got.Fix
-		return got.Code == want.code && got.Severity == want.severity && got.Fix != "" &&
-			!slices.ContainsFunc(want.texts, func(part string) bool { return !strings.Contains(text, part) })
-	}) {
+	if !expect.Exactly(r.Report, want...) {
 		r.lab.Fatalf("want %q, got:\n%s", want, r)
 	}
 	return r
@@ -176,9 +163,7 @@ func (r report) has(want ...finding) report {
 func (r report) ended(status doctor.Status, detail string, names ...string) report {
 	r.lab.Helper()
 	for _, name := range names {
-		if !slices.ContainsFunc(r.Checks, func(c doctor.Check) bool {
-			return c.Name == name && c.Status == status && strings.Contains(c.Detail, detail)
-		}) {
+		if !expect.Ended(r.Report, name, status, detail) {
 			r.lab.Errorf("want %s to be %s with %q:\n%s", name, status, detail, r)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/keeldns/keeldns/internal/dnstest"
 	"github.com/keeldns/keeldns/internal/doctor"
 	"github.com/keeldns/keeldns/internal/nodelab"
+	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
 // keeldns would hide the dead server, so this also shows that the probes get past it.
@@ -28,13 +29,13 @@ func TestDeadNameserverBehindInterception(t *testing.T) {
 		_, err := host.Ask(10 * time.Second)
 		return err
 	})
-	l.examine("-slow", "2s").has(failure(doctor.NameserverDead, l.Primary.IP().String()+" in /etc/resolv.conf", "silent"))
+	l.examine("-slow", "2s").has(expect.Error(doctor.NameserverDead, l.Primary.IP().String()+" in /etc/resolv.conf", "silent"))
 }
 
 func TestNameserversThatCannotServe(t *testing.T) {
 	l := newLab(t)
 	l.Secondary.Set(dnstest.Rcode(dns.RcodeRefused))
-	l.examine().has(warning(doctor.NameserverFailing, l.Secondary.IP().String(), "REFUSED"))
+	l.examine().has(expect.Warning(doctor.NameserverFailing, l.Secondary.IP().String(), "REFUSED"))
 
 	// A server with no way to the Internet still knows its own zone.
 	l.Write("etc/resolv.conf", l.ResolvConf()+"search corp.example\n")
@@ -48,19 +49,19 @@ func TestNameserversThatCannotServe(t *testing.T) {
 
 	l.Outside.Sysctl("net/ipv4/icmp_ratelimit", "0")
 	l.Secondary[0].Close()
-	l.examine().has(warning(doctor.NameserverDead, l.Secondary.IP().String(), "connection refused"))
+	l.examine().has(expect.Warning(doctor.NameserverDead, l.Secondary.IP().String(), "connection refused"))
 }
 
 func TestNameserverWithoutTCP(t *testing.T) {
 	l := newLab(t)
 	l.Outside.Feed(fmt.Sprintf("table ip firewall { chain input { type filter hook input priority 0; ip daddr %v tcp dport 53 reject; }; }\n", l.Primary.IP()), "nft", "-f", "-")
-	l.examine().has(warning(doctor.NameserverNoTCP, l.Primary.IP().String()))
+	l.examine().has(expect.Warning(doctor.NameserverNoTCP, l.Primary.IP().String()))
 }
 
 func TestSlowNameserver(t *testing.T) {
 	l := newLab(t)
 	l.Primary.Set(dnstest.After(time.Second, nodelab.Answer))
-	l.examine("-slow", "1s").has(warning(doctor.NameserverSlow, l.Primary.IP().String()))
+	l.examine("-slow", "1s").has(expect.Warning(doctor.NameserverSlow, l.Primary.IP().String()))
 }
 
 func TestOneSlowOrLostReplyIsNoFinding(t *testing.T) {
@@ -115,24 +116,24 @@ func TestNameserversDisagree(t *testing.T) {
 	l.examine(names...).has()
 
 	l.Secondary.Set(zone("dc2.corp.example.", "10.0.0.2", "203.0.113.1"))
-	l.examine(names...).has(warning(doctor.NameserversDisagree, "db.corp.example. A", "10.0.0.1", "10.0.0.2"))
+	l.examine(names...).has(expect.Warning(doctor.NameserversDisagree, "db.corp.example. A", "10.0.0.1", "10.0.0.2"))
 
 	l.Secondary.Set(zone("", "", "203.0.113.1")) // a public server
-	l.examine().has(warning(doctor.NameserversDisagree, "corp.example. SOA", l.Secondary.IP().String()+" says NXDOMAIN"))
+	l.examine().has(expect.Warning(doctor.NameserversDisagree, "corp.example. SOA", l.Secondary.IP().String()+" says NXDOMAIN"))
 }
 
 func TestResolvConf(t *testing.T) {
 	l := newLab(t)
 	l.Write("etc/resolv.conf", "search corp.example\n")
-	l.examine().has(failure(doctor.ResolvConfUnusable, "no usable nameserver")).ended(doctor.Found, "", "nameservers")
+	l.examine().has(expect.Error(doctor.ResolvConfUnusable, "no usable nameserver")).ended(doctor.Found, "", "nameservers")
 	l.examine("-resolv-conf", l.Write("other.conf", l.ResolvConf())).has()
 
 	l.Write("etc/resolv.conf", l.ResolvConf()+"nameservr 10.244.2.9\n")
-	l.examine().has(warning(doctor.ResolvConfIgnored, "resolv.conf:3", "nameserver"))
+	l.examine().has(expect.Warning(doctor.ResolvConfIgnored, "resolv.conf:3", "nameserver"))
 
 	l.Serve(l.Pod.Namespace, 53, l.Pod.IPv4)
 	l.Write("etc/resolv.conf", fmt.Sprintf("%snameserver %v\nnameserver %v\n", l.ResolvConf(), l.Outside.IPv6, l.Pod.IPv4))
-	l.examine().has(warning(doctor.ResolvConfIgnored, "never "+l.Pod.IPv4.String()))
+	l.examine().has(expect.Warning(doctor.ResolvConfIgnored, "never "+l.Pod.IPv4.String()))
 }
 
 func TestLoopsInFiles(t *testing.T) {
@@ -141,23 +142,23 @@ func TestLoopsInFiles(t *testing.T) {
 	flags := []string{"-conf", corefile, "-localip", "169.254.20.10"}
 	l.examine(flags...).has().ended(doctor.Passed, "", "loops")
 	l.Write("etc/resolv.conf", "nameserver 169.254.20.10\n"+l.ResolvConf())
-	l.examine(flags...).has(warning(doctor.Loop, "names keeldns itself"))
+	l.examine(flags...).has(expect.Warning(doctor.Loop, "names keeldns itself"))
 	l.Write("etc/resolv.conf", "nameserver 169.254.20.10\n")
-	l.examine(flags...).has(failure(doctor.Loop, "no other server")).ended(doctor.Skipped, "no nameserver to ask", "nameservers")
+	l.examine(flags...).has(expect.Error(doctor.Loop, "no other server")).ended(doctor.Skipped, "no nameserver to ask", "nameservers")
 
 	// The kubelet hands systemd-resolved's stub to CoreDNS.
 	l.Serve(l.Node, 53, netip.MustParseAddr("127.0.0.53"))
 	l.Write("etc/resolv.conf", "nameserver 127.0.0.53\n")
 	l.Write("run/systemd/resolve/resolv.conf", l.ResolvConf())
 	kubelet := l.kubelet(goodKubelet)
-	l.examine().has(warning(doctor.Loop, "127.0.0.53", "resolvConf"))
+	l.examine().has(expect.Warning(doctor.Loop, "127.0.0.53", "resolvConf"))
 	kubelet.Kill()
 	l.kubelet(goodKubelet + "resolvConf: /run/systemd/resolve/resolv.conf\n")
 	l.examine().has()
 
 	// The stub hides a dead server behind it.
 	l.Secondary[0].Close()
-	l.examine().has(warning(doctor.NameserverDead, "in /run/systemd/resolve/resolv.conf"))
+	l.examine().has(expect.Warning(doctor.NameserverDead, "in /run/systemd/resolve/resolv.conf"))
 }
 
 func TestLoopThroughAnotherMachine(t *testing.T) {
@@ -181,5 +182,5 @@ func TestLoopThroughAnotherMachine(t *testing.T) {
 		}
 		return nil
 	})
-	r.has(failure(doctor.Loop, l.Pod.IPv4.String(), "test query"))
+	r.has(expect.Error(doctor.Loop, l.Pod.IPv4.String(), "test query"))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/keeldns/keeldns/internal/doctor"
 	"github.com/keeldns/keeldns/internal/netlab"
 	"github.com/keeldns/keeldns/internal/nodelab"
+	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
 const (
@@ -67,12 +68,12 @@ func TestWhatNeedsPrivilegeIsSkippedWithoutIt(t *testing.T) {
 func TestPortClash(t *testing.T) {
 	l := newLab(t)
 	dnsmasq := l.play("dnsmasq", "0.0.0.0:53")
-	l.examine().has(failure(doctor.PortClash, "169.254.20.10:53", "dnsmasq (pid", "UDP", "TCP"))
+	l.examine().has(expect.Error(doctor.PortClash, "169.254.20.10:53", "dnsmasq (pid", "UDP", "TCP"))
 	l.Launch(nodelab.Config{}).MustFail("in use") // so it was true
 	dnsmasq.Kill()
 
 	l.play("exporter", "10.244.1.1:9253")
-	l.examine().has(failure(doctor.PortClash, ":9253", "exporter (pid", "metricsPort"))
+	l.examine().has(expect.Error(doctor.PortClash, ":9253", "exporter (pid", "metricsPort"))
 	l.examine("-conf", l.Write("Corefile", ".:53 {\nbind 169.254.20.10\nforward . /etc/resolv.conf\nprometheus :9254\n}\n")).has()
 }
 
@@ -81,8 +82,8 @@ func TestAddressClash(t *testing.T) {
 	l.Node.Run("ip", "addr", "add", "169.254.7.7/16", "dev", l.Pod.Link)
 	l.examine().has()
 	l.Node.Run("ip", "addr", "add", "169.254.20.1/24", "dev", l.Pod.Link)
-	l.examine().has(warning(doctor.AddressClash, "169.254.20.0/24", l.Pod.Link))
-	l.examine("-localip", "169.254.20.1").has(failure(doctor.AddressClash, "already the address of "+l.Pod.Link))
+	l.examine().has(expect.Warning(doctor.AddressClash, "169.254.20.0/24", l.Pod.Link))
+	l.examine("-localip", "169.254.20.1").has(expect.Error(doctor.AddressClash, "already the address of "+l.Pod.Link))
 }
 
 // Not every kernel has dummy links, so these are bridges.
@@ -91,13 +92,13 @@ func TestProxyMode(t *testing.T) {
 	l.Node.Run("ip", "link", "add", "kube-ipvs0", "type", "bridge")
 	l.examine().has() // as after a change to another mode
 	l.Node.Run("ip", "addr", "add", clusterIP+"/32", "dev", "kube-ipvs0")
-	l.examine().has(failure(doctor.ProxyIPVS, "kube-ipvs0", "mode=link-local"))
-	l.examine("-localip", "169.254.20.10,"+clusterIP).has(failure(doctor.ProxyIPVS, clusterIP))
+	l.examine().has(expect.Error(doctor.ProxyIPVS, "kube-ipvs0", "mode=link-local"))
+	l.examine("-localip", "169.254.20.10,"+clusterIP).has(expect.Error(doctor.ProxyIPVS, clusterIP))
 	l.examine("-localip", "169.254.20.10").has()
 	l.Node.Run("ip", "link", "delete", "kube-ipvs0")
 
 	l.Node.Run("ip", "link", "add", "cilium_host", "type", "bridge")
-	l.examine().has(warning(doctor.ProxyCilium, "mode=cilium"))
+	l.examine().has(expect.Warning(doctor.ProxyCilium, "mode=cilium"))
 	l.Node.ListenTCP(netip.MustParseAddrPort("127.0.0.1:10249")) // kube-proxy's
 	l.examine().has()
 }
@@ -106,17 +107,17 @@ func TestMissingKernelFeatures(t *testing.T) {
 	l := newLab(t)
 	l.Node.Sysctl("net/ipv6/conf/lo/disable_ipv6", "1")
 	l.examine().has()
-	l.examine("-localip", nodelab.LocalIPv6.String()).has(failure(doctor.KernelFeature, "IPv6", "sysctl"))
+	l.examine("-localip", nodelab.LocalIPv6.String()).has(expect.Error(doctor.KernelFeature, "IPv6", "sysctl"))
 
 	l.under = []string{l.disguise("without-netfilter")}
-	l.examine().has(failure(doctor.KernelFeature, "nftables", "modprobe -a nf_tables")).ended(doctor.Skipped, "", "bypass")
+	l.examine().has(expect.Error(doctor.KernelFeature, "nftables", "modprobe -a nf_tables")).ended(doctor.Skipped, "", "bypass")
 }
 
 func TestBypass(t *testing.T) {
 	l := newLab(t)
 	l.Start(nodelab.Config{})
 	l.MustKeeldns("bypass", "on")
-	l.examine().has(warning(doctor.Bypassed, "keeldns bypass off"))
+	l.examine().has(expect.Warning(doctor.Bypassed, "keeldns bypass off"))
 	l.MustKeeldns("bypass", "off")
 	l.examine().has()
 }
@@ -127,14 +128,14 @@ func TestNodeCache(t *testing.T) {
 			l := newLab(t)
 			l.Node.Run("sh", "-ec", netlab.NodeCacheSetup(kind, nodelab.LocalIPv4))
 			nodeCache := l.play("node-cache", "169.254.20.10:53")
-			l.examine().has(failure(doctor.PortClash, "docs/migration.md")).ended(doctor.Passed, "running", "node-cache")
+			l.examine().has(expect.Error(doctor.PortClash, "docs/migration.md")).ended(doctor.Passed, "running", "node-cache")
 
 			nodeCache.Kill()
 			nodeCache = l.play("node-cache", "0.0.0.0:53")
-			l.examine().has(failure(doctor.PortClash))
+			l.examine().has(expect.Error(doctor.PortClash))
 
 			nodeCache.Kill()
-			r := l.examine().has(failure(doctor.NodeCacheLeftovers, "nodelocaldns", "NOTRACK rules in iptables-"+kind))
+			r := l.examine().has(expect.Error(doctor.NodeCacheLeftovers, "nodelocaldns", "NOTRACK rules in iptables-"+kind))
 			_, commands, _ := strings.Cut(r.Findings[0].Fix, ": ")
 			l.Node.Run("sh", "-ec", commands)
 			l.examine().has()
@@ -146,5 +147,5 @@ func TestSilentAPIServerLeavesTimeForTheNode(t *testing.T) {
 	l := newLab(t)
 	l.Nft("table ip firewall { chain input { type filter hook input priority 0; tcp dport 6443 drop; }; }")
 	l.examine("-scope", "all", "-kubeconfig", l.Path("etc/kubeconfig"), "-timeout", "20s").
-		has(failure(doctor.APIUnreachable, "no reply")).ended(doctor.Passed, "", "nameservers").ended(doctor.Skipped, "out of reach", "pods", "rbac")
+		has(expect.Error(doctor.APIUnreachable, "no reply")).ended(doctor.Passed, "", "nameservers").ended(doctor.Skipped, "out of reach", "pods", "rbac")
 }

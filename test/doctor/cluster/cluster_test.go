@@ -12,6 +12,7 @@ import (
 	"testing/fstest"
 
 	"github.com/keeldns/keeldns/internal/doctor"
+	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
 func TestHealthyCluster(t *testing.T) {
@@ -49,7 +50,7 @@ func TestMissingRBAC(t *testing.T) {
 	c.install()
 	c.api.Do(t, http.MethodDelete, rbac+"/namespaces/kube-system/rolebindings/keeldns", "")
 	c.patch(rbac+"/clusterroles/keeldns", `{"rules": [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list"]}]}`)
-	r := c.finds(failure(doctor.RBACMissing, "kube-system/keeldns", "may not list or watch endpointslices"), warning(doctor.RBACMissing, "may not watch nodes"))
+	r := c.finds(expect.Error(doctor.RBACMissing, "kube-system/keeldns", "may not list or watch endpointslices"), expect.Warning(doctor.RBACMissing, "may not watch nodes"))
 	t.Cleanup(func() {
 		c.run("", "kubectl", "-n", "kube-system", "delete", "--ignore-not-found", "role/keeldns-endpointslices-list-watch",
 			"rolebinding/keeldns-endpointslices-list-watch", "clusterrole/keeldns-nodes-watch", "clusterrolebinding/keeldns-nodes-watch")
@@ -63,9 +64,9 @@ func TestMissingRBAC(t *testing.T) {
 func TestMissingRightToRemoveTheStartupTaint(t *testing.T) {
 	c := newCluster(t)
 	c.install("mode=link-local", "startupTaint=example.com/dns")
-	c.finds(warning(doctor.KubeletClusterDNS))
+	c.finds(expect.Warning(doctor.KubeletClusterDNS))
 	c.api.Do(t, http.MethodDelete, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/keeldns-startup-taint", "")
-	c.finds(failure(doctor.RBACMissing, "may not patch nodes"), warning(doctor.KubeletClusterDNS))
+	c.finds(expect.Error(doctor.RBACMissing, "may not patch nodes"), expect.Warning(doctor.KubeletClusterDNS))
 }
 
 func TestNodesWithoutKeeldns(t *testing.T) {
@@ -76,7 +77,7 @@ func TestNodesWithoutKeeldns(t *testing.T) {
 	}
 	c.create(system+"/events", "refused", fmt.Sprintf(`{"metadata": {"name": "refused"}, "reason": "FailedCreate", "message": "exceeded quota",
 		"involvedObject": {"kind": "DaemonSet", "namespace": "kube-system", "name": "keeldns", "uid": %q}}`, c.uid(daemonSets+"/keeldns")))
-	if r := c.finds(failure(doctor.PodMissing, "exceeded quota")); !slices.Equal(r.Findings[0].Nodes, []string{"node2", "node3"}) {
+	if r := c.finds(expect.Error(doctor.PodMissing, "exceeded quota")); !slices.Equal(r.Findings[0].Nodes, []string{"node2", "node3"}) {
 		t.Errorf("got the nodes %q", r.Findings[0].Nodes)
 	}
 	if r := c.examine(doctor.Options{NodeName: "node1"}); len(r.Findings) > 0 {
@@ -87,32 +88,32 @@ func TestNodesWithoutKeeldns(t *testing.T) {
 	c.patch("/api/v1/nodes/node2", `{"spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}`)
 	c.patch("/api/v1/nodes/node3", `{"spec": {"taints": [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]}}`)
 	c.patch(daemonSets+"/keeldns", `{"spec": {"template": {"spec": {"tolerations": null}}}}`)
-	c.follow(c.finds(failure(doctor.PodMissing, "node3"), warning(doctor.NodeTainted, "node2", "gpu:NoSchedule")).Findings[1])
-	c.finds(failure(doctor.PodMissing, "node2, node3"))
+	c.follow(c.finds(expect.Error(doctor.PodMissing, "node3"), expect.Warning(doctor.NodeTainted, "node2", "gpu:NoSchedule")).Findings[1])
+	c.finds(expect.Error(doctor.PodMissing, "node2, node3"))
 
 	c.pod("node2", `{"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "Insufficient memory"}]}`)
 	c.pod("node3", `{"phase": "Running", "containerStatuses": [{"name": "keeldns", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}`)
-	c.finds(failure(doctor.PodPending, "node2", "Insufficient memory"), failure(doctor.PodNotReady, "node3", "CrashLoopBackOff"))
+	c.finds(expect.Error(doctor.PodPending, "node2", "Insufficient memory"), expect.Error(doctor.PodNotReady, "node3", "CrashLoopBackOff"))
 
 	c.patch("/api/v1/nodes/node1", `{"metadata": {"labels": {"canary": "yes"}}}`)
 	c.patch(daemonSets+"/keeldns", `{"spec": {"template": {"spec": {"nodeSelector": {"canary": "yes"}}}}}`)
-	c.finds(warning(doctor.NodeNotSelected, "node2, node3", "canary=yes"))
+	c.finds(expect.Warning(doctor.NodeNotSelected, "node2, node3", "canary=yes"))
 	c.patch(daemonSets+"/keeldns", `{"spec": {"template": {"spec": {"nodeSelector": null, "affinity": {"nodeAffinity": {
 		"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "canary", "operator": "Exists"}]}]}}}}}}}`)
-	c.finds(warning(doctor.NodeNotSelected, "node2, node3", "affinity"))
+	c.finds(expect.Warning(doctor.NodeNotSelected, "node2, node3", "affinity"))
 }
 
 func TestKubeletsThatBypassKeeldns(t *testing.T) {
 	c := newCluster(t)
 	c.node("node2", `{"clusterDNS": ["169.254.25.10"], "clusterDomain": "cluster.local"}`)
-	c.finds(warning(doctor.KubeletClusterDNS, "node2", "169.254.25.10", "[10.96.0.10]"))
+	c.finds(expect.Warning(doctor.KubeletClusterDNS, "node2", "169.254.25.10", "[10.96.0.10]"))
 
 	c.install("mode=link-local", "externalNames=node")
 	c.pod("node2", ready)
 	kubelet := c.node("node3", `{"clusterDNS": ["169.254.20.10"], "clusterDomain": "k8s.corp"}`)
 	c.pod("node3", ready)
-	c.finds(failure(doctor.KubeletDomain, "node3", "k8s.corp"),
-		warning(doctor.KubeletClusterDNS, "node1", "to 10.96.0.10 first", "[169.254.20.10]"), warning(doctor.KubeletClusterDNS, "node2"))
+	c.finds(expect.Error(doctor.KubeletDomain, "node3", "k8s.corp"),
+		expect.Warning(doctor.KubeletClusterDNS, "node1", "to 10.96.0.10 first", "[169.254.20.10]"), expect.Warning(doctor.KubeletClusterDNS, "node2"))
 
 	kubelet.Close()
 	r := c.examine(doctor.Options{})
@@ -128,13 +129,13 @@ func TestClusterDNS(t *testing.T) {
 	c.daemonSet("other", "other", pods)
 	c.daemonSet("coredns", "kube-dns", pods)
 	c.patch(daemonSets+"/coredns", `{"metadata": {"annotations": {"cluster-autoscaler.kubernetes.io/enable-ds-eviction": "true"}}}`)
-	c.follow(c.finds(warning(doctor.DNSNotEvicted, "kube-system/coredns", "on the DaemonSet itself")).Findings[0])
+	c.follow(c.finds(expect.Warning(doctor.DNSNotEvicted, "kube-system/coredns", "on the DaemonSet itself")).Findings[0])
 	c.finds()
 
 	c.patch(dnsSlices+"/kube-dns-1", `{"endpoints": [{"addresses": ["10.244.0.2"], "conditions": {"ready": true, "serving": false}}]}`)
-	c.finds(failure(doctor.DNSNoEndpoints, "1 endpoint", "-l k8s-app=kube-dns"))
+	c.finds(expect.Error(doctor.DNSNoEndpoints, "1 endpoint", "-l k8s-app=kube-dns"))
 	c.api.Do(t, http.MethodDelete, system+"/services/kube-dns", "")
-	c.finds(failure(doctor.DNSServiceMissing, "kube-system/kube-dns"))
+	c.finds(expect.Error(doctor.DNSServiceMissing, "kube-system/kube-dns"))
 
 	// As kubespray names it.
 	c.create(system+"/services", "coredns", `{"metadata": {"name": "coredns"}, "spec": {"clusterIP": "10.96.0.10", "ports": [{"port": 53}]}}`)
@@ -152,12 +153,12 @@ func TestProxyMode(t *testing.T) {
 	c.ended(c.finds(), doctor.Passed, "kube-proxy", "proxy")
 
 	c.patch(system+"/configmaps/kube-proxy", `{"data": {"config.conf": "kind: KubeProxyConfiguration\r\nmode: ipvs\r\n"}}`)
-	c.finds(failure(doctor.ProxyIPVS, "mode: ipvs"))
+	c.finds(expect.Error(doctor.ProxyIPVS, "mode: ipvs"))
 	c.patch(system+"/configmaps/cilium-config", `{"data": {"kube-proxy-replacement": "true"}}`)
-	c.finds(failure(doctor.ProxyCilium, "kube-proxy-replacement", "mode=cilium"))
+	c.finds(expect.Error(doctor.ProxyCilium, "kube-proxy-replacement", "mode=cilium"))
 
 	c.install("mode=link-local")
-	c.ended(c.finds(warning(doctor.KubeletClusterDNS)), doctor.Skipped, "does not take over", "proxy")
+	c.ended(c.finds(expect.Warning(doctor.KubeletClusterDNS)), doctor.Skipped, "does not take over", "proxy")
 }
 
 // The node is this test's network namespace, with files of its own.
@@ -182,7 +183,7 @@ func TestImageInNodeCachesManifest(t *testing.T) {
 	c := newCluster(t)
 	c.daemonSet("node-local-dns", "node-local-dns", `{"hostNetwork": true, "containers": [{"name": "node-cache", "image": "example.com/keeldns:1",
 		"args": ["-localip", "169.254.20.10,10.96.0.10", "-conf", "/etc/Corefile", "-upstreamsvc", "kube-dns-upstream"]}]}`)
-	r := c.finds(failure(doctor.PodMissing, "node-local-dns"))
+	r := c.finds(expect.Error(doctor.PodMissing, "node-local-dns"))
 	c.ended(r, doctor.Skipped, "give -conf", "rbac")
 	if !strings.Contains(r.Setup, "but not its Corefile") {
 		t.Errorf("the settings are those of %q", r.Setup)

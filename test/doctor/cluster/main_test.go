@@ -14,13 +14,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/keeldns/keeldns/internal/doctor"
 	"github.com/keeldns/keeldns/internal/kubetest"
+	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
 func TestMain(m *testing.M) { kubetest.Main(m) }
@@ -180,27 +180,13 @@ func (c cluster) examine(o doctor.Options) doctor.Report {
 	return r
 }
 
-// finding has texts that are in the subject, the evidence or the fix.
-type finding struct {
-	code     doctor.Code
-	severity doctor.Severity
-	texts    []string
-}
-
-func failure(code doctor.Code, texts ...string) finding { return finding{code, doctor.Error, texts} }
-func warning(code doctor.Code, texts ...string) finding { return finding{code, doctor.Warning, texts} }
-
 // finds requires these findings and no others. It tries again, since the server's
 // authorizer learns of a change a moment after it is made.
-func (c cluster) finds(want ...finding) doctor.Report {
+func (c cluster) finds(want ...expect.Finding) doctor.Report {
 	c.Helper()
 	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		r := c.examine(doctor.Options{})
-		if r.Ended(doctor.Failed) == 0 && slices.EqualFunc(r.Findings, want, func(got doctor.Finding, want finding) bool {
-			text := got.Subject + "\n" + got.Evidence + "\n" + got.Fix
-			return got.Code == want.code && got.Severity == want.severity && got.Fix != "" &&
-				!slices.ContainsFunc(want.texts, func(part string) bool { return !strings.Contains(text, part) })
-		}) {
+		if r.Ended(doctor.Failed) == 0 && expect.Exactly(r, want...) {
 			return r
 		}
 		if time.Now().After(deadline) {
@@ -212,9 +198,7 @@ func (c cluster) finds(want ...finding) doctor.Report {
 func (c cluster) ended(r doctor.Report, status doctor.Status, detail string, names ...string) {
 	c.Helper()
 	for _, name := range names {
-		if !slices.ContainsFunc(r.Checks, func(k doctor.Check) bool {
-			return k.Name == name && k.Status == status && strings.Contains(k.Detail, detail)
-		}) {
+		if !expect.Ended(r, name, status, detail) {
 			c.Errorf("want %s to be %s with %q:\n%s", name, status, detail, r)
 		}
 	}
