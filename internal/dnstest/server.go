@@ -95,7 +95,6 @@ func Start(ip string, script Script) (*Server, error) {
 	return Serve(packets, stream, script), nil
 }
 
-
 // Serve serves on sockets that are already open, and takes them over.
 func Serve(packets *net.UDPConn, stream net.Listener, script Script) *Server {
 	s := &Server{Addr: packets.LocalAddr().(*net.UDPAddr).AddrPort()}
@@ -129,4 +128,3 @@ func (s *Server) Close() {
 		_ = server.Shutdown() // fails only when repeated
 	}
 }
-

@@ -13,8 +13,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/hostfile"
 	"github.com/keeldns/keeldns/internal/kubeapi"
-	"github.com/keeldns/keeldns/internal/resolvconf"
 )
 
 // findSetup prefers a daemon that runs here to a DaemonSet, and the options to both.
@@ -93,7 +93,7 @@ func (e *exam) readDaemon() {
 	}
 	s := setup{source: "the running " + p.String(), account: e.setup.account}
 	s.read(args, variables, func(file string) (string, error) {
-		text, err := resolvconf.ReadFile(p.root(), p.locate(file))
+		text, err := hostfile.Read(p.root(), p.locate(file))
 		return string(text), err
 	})
 	inPod := variables["KUBERNETES_SERVICE_HOST"] != ""

@@ -13,7 +13,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/keeldns/keeldns/internal/resolvconf"
+	"github.com/keeldns/keeldns/internal/hostfile"
 	"github.com/keeldns/keeldns/internal/textfile"
 )
 
@@ -57,7 +57,7 @@ func (k *kubelet) hint() string {
 
 // readFile applies a config file or a drop-in, in YAML or JSON.
 func (k *kubelet) readFile(root, file string) error {
-	data, err := resolvconf.ReadFile(root, file)
+	data, err := hostfile.Read(root, file)
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
@@ -102,7 +102,7 @@ func (k *kubelet) apply(source string, fields map[string]json.RawMessage) error 
 
 // readDropIns applies the *.conf files under dir, in the order of their names.
 func (k *kubelet) readDropIns(root, dir string, depth int) error {
-	f, err := resolvconf.Open(root, dir)
+	f, err := hostfile.Open(root, dir)
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (k *kubelet) applyFlags(args arguments) {
 
 // read applies a file, or a directory of drop-ins.
 func (k *kubelet) read(root, name string) error {
-	f, err := resolvconf.Open(root, name)
+	f, err := hostfile.Open(root, name)
 	if err != nil {
 		return err
 	}

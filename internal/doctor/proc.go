@@ -17,7 +17,7 @@ import (
 	"strings"
 
 	"github.com/keeldns/keeldns/internal/handover"
-	"github.com/keeldns/keeldns/internal/resolvconf"
+	"github.com/keeldns/keeldns/internal/hostfile"
 )
 
 const ownNet = "/proc/self/net"
@@ -94,7 +94,7 @@ func findNode(o Options) (n *node, why string, err error) {
 }
 
 func (n *node) has(path string) bool {
-	f, err := resolvconf.Open(n.root, path)
+	f, err := hostfile.Open(n.root, path)
 	if err == nil {
 		f.Close()
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/keeldns/keeldns/internal/hostfile"
 )
 
 func must(t *testing.T, err error) {
@@ -59,7 +61,7 @@ func TestReadResolvesLinksInsideRoot(t *testing.T) {
 func TestReadRefuses(t *testing.T) {
 	dir := t.TempDir()
 	write(t, dir+"/empty", "")
-	write(t, dir+"/huge", "nameserver 192.0.2.1\n"+strings.Repeat("\n", maxFileSize))
+	write(t, dir+"/huge", "nameserver 192.0.2.1\n"+strings.Repeat("\n", hostfile.MaxSize))
 	must(t, os.Mkdir(dir+"/dir", 0o755))
 	must(t, syscall.Mkfifo(dir+"/fifo", 0o644))
 	for name, want := range map[string]string{
