@@ -9,7 +9,10 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/resolver/internal/dns64"
 	"github.com/keeldns/keeldns/resolver/internal/listen"
+	"github.com/keeldns/keeldns/resolver/internal/rewrite"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
 // aliased answers with a CNAME to a name under the one asked for, and its address.
@@ -164,4 +167,61 @@ func TestDetourWithTwoWaitsGivesOneReplyOverSockets(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestNameThatARewriteWouldSpoilStaysInTheReply(t *testing.T) {
+	long := strings.Repeat(strings.Repeat("x", 60)+".", 4) + "new."
+	play(t, func(b *Block) {
+		b.Rewrites = []Rewrite{
+			{Match: MatchSuffix, From: ".search.", To: ".", AnswerAuto: true},
+			{Match: MatchSuffix, From: ".much-longer-than-new.", To: ".new.", AnswerAuto: true},
+		}
+	}, servers(func(q dnstest.Query) *dns.Msg {
+		if q.Name() == "a.new." {
+			return q.Reply(dns.RcodeSuccess, "@ 30 IN CNAME "+long, long+" 30 IN A 192.0.2.1")
+		}
+		return nxdomain(q)
+	}), func(s *stage) {
+		s.wantWhole("none.search.", dns.TypeA, "NXDOMAIN | . 30 SOA ns.test.search. admin.test. 1 2 3 4 30")
+		s.wantWhole("a.much-longer-than-new.", dns.TypeA, "NOERROR | a.much-longer-than-new. 30 CNAME "+long+" | "+long+" 30 A 192.0.2.1")
+	})
+}
+
+// FuzzEditedReply holds that whatever upstream says, a client can read what rewrite
+// and dns64 make of it.
+func FuzzEditedReply(f *testing.F) {
+	key := wire.NewKey("\x01a\x03new\x00", dns.TypeA, dns.ClassINET)
+	query := dnstest.Query{Msg: question("a.new.", dns.TypeA)}
+	for _, reply := range []*dns.Msg{
+		aliased(query), nxdomain(query),
+		query.Reply(dns.RcodeSuccess, "@ 5 IN SRV 1 2 3 b.new.", `@ 5 IN NAPTR 1 2 "a" "b" "c" d.new.`, "@ 5 IN HTTPS 1 b.new. alpn=h2"),
+	} {
+		packet, err := reply.Pack()
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(packet)
+	}
+	edits := []rewrite.Edit{{Change: rewrite.Suffix(".", ".longer."), Owners: true, Values: true}}
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		if !wire.Matches(key.Request(true), packet) {
+			return
+		}
+		a, err := wire.NewAnswer(key, packet)
+		if err != nil {
+			return
+		}
+		m, err := a.Msg()
+		if err != nil {
+			t.Fatalf("%x was accepted: %v", packet, err)
+		}
+		rewrite.Reply(m, edits)
+		dns64.Translate(netip.MustParsePrefix("64:ff9b::/96"), m, m)
+		if a, err = wire.Compose(key.With("\x01a\x03old\x00", dns.TypeAAAA), m); err != nil {
+			return // the client gets SERVFAIL
+		}
+		if _, err := a.Msg(); err != nil {
+			t.Fatalf("%x became unreadable: %v", packet, err)
+		}
+	})
 }

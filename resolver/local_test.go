@@ -191,3 +191,13 @@ func TestWhoamiIsNeverCached(t *testing.T) {
 		s.wantWholeFrom(v6, ".", dns.TypeTXT, "NOERROR aa | . 0 AAAA fd00::2 | _tcp. 0 SRV 0 0 7 .")
 	})
 }
+
+func TestLocalAnswerWithANameTooLongIsSERVFAIL(t *testing.T) {
+	longest := strings.Repeat("a.", 127)
+	for _, setup := range []func(*Block){
+		func(b *Block) { b.Forwards, b.Whoami = nil, true },
+		templates(Template{Type: dns.TypeMX, Answer: []string{"{{ .Name }} 60 IN MX 1 b.{{ .Name }}"}}),
+	} {
+		play(t, setup, servers(one), func(s *stage) { s.wantWhole(longest, dns.TypeMX, "SERVFAIL") })
+	}
+}

@@ -147,10 +147,15 @@ func Reply(m *dns.Msg, edits []Edit) {
 	}
 }
 
+// apply leaves alone a name that would not be one once changed. It does so wherever
+// the name stands, so a chain of CNAMEs stays whole.
 func (e Edit) apply(name *string) {
-	// A name that an earlier edit has spoilt stays, and fails the reply when packed.
-	if zone, err := wire.ParseZone(*name); err == nil {
-		if changed, ok := e.Change(zone.String()); ok {
+	zone, err := wire.ParseZone(*name)
+	if err != nil {
+		return
+	}
+	if changed, ok := e.Change(zone.String()); ok {
+		if _, err := wire.PackName(changed); err == nil {
 			*name = dns.Fqdn(changed)
 		}
 	}

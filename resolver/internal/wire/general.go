@@ -36,9 +36,11 @@ func newAnswerGeneral(key Key, reply []byte) (*Answer, error) {
 		return nil, err
 	}
 	// miekg/dns forgives a record whose data ends between two fields, and then
-	// packs one that no client can read.
-	if _, err := a.Msg(); err != nil {
-		return nil, fmt.Errorf("the reply has an incomplete record: %w", err)
+	// packs one that no client can read. Compose has read back only a long reply.
+	if a.msgSize <= maxName {
+		if _, err := a.Msg(); err != nil {
+			return nil, fmt.Errorf("the reply has an incomplete record: %w", err)
+		}
 	}
 	return a, nil
 }
@@ -62,6 +64,11 @@ func Compose(key Key, m *dns.Msg) (*Answer, error) {
 	packed, err := m.Pack()
 	if err != nil {
 		return nil, fmt.Errorf("packing the reply: %w", err)
+	}
+	if len(packed) > maxName { // miekg/dns packs a name of any length
+		if _, err := unpackWhole(packed); err != nil {
+			return nil, fmt.Errorf("no client could read the reply: %w", err)
+		}
 	}
 	return seal(packed)
 }
