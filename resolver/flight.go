@@ -32,6 +32,8 @@ type flight struct {
 	first   [1]*request // most flights need no more
 	// stalled means that the waiters have had a stale answer, as will newcomers.
 	stalled bool
+	// flushed means that its answer may be from before a flush, so is not to be kept.
+	flushed bool
 }
 
 // spareRequests holds *request, for the copies that wait, and spareFlights *flight.
@@ -168,7 +170,11 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 		fl.block.failed(fl.key, fl.asking.poolKey.String(), result.Err)
 	}
 	r.crowd.flights.Add(-1)
-	reply(fl.take(true), hit, from, b)
+	waiters := fl.take(true)
+	if fl.flushed && fl.store != nil { // a later flush finds the answer in the cache
+		fl.store.FlushName(fl.key.Owner())
+	}
+	reply(waiters, hit, from, b)
 	spareFlights.Put(fl)
 }
 

@@ -17,7 +17,8 @@ type BlockReport struct {
 	Zones []string
 	Addrs []netip.AddrPort
 	// Sets names, for each of Block.Forwards, its [health.SetReport].
-	Sets  []string
+	Sets []string
+	// Block shares its memory with the config in force, so must not be changed.
 	Block Block
 
 	Queries, Servfails  uint64
@@ -70,8 +71,10 @@ func (report *BlockReport) add(st *stats) {
 }
 
 // Flush empties every cache, of stale answers too, and returns how many entries went.
+// An answer that is on its way goes to the clients that wait for it, but is not kept.
 func (r *Resolver) Flush() (removed int) {
 	for _, b := range r.cachingBlocks() {
+		b.flushFlights("")
 		removed += b.cache.Flush(nil)
 	}
 	return removed
@@ -85,12 +88,26 @@ func (r *Resolver) FlushName(name string) (removed int, err error) {
 		return 0, err
 	}
 	for _, b := range r.cachingBlocks() {
+		b.flushFlights(owner)
 		removed += b.cache.FlushName(owner)
 		if to, _, err := rewrite.Query(b.rewrites, []byte(owner)); err == nil && to != "" {
+			b.flushFlights(to)
 			removed += b.cache.FlushName(to)
 		}
 	}
 	return removed, nil
+}
+
+// flushFlights marks the flights for name, or all if that is empty. It must come
+// before the cache is flushed, or one could land between the two.
+func (s *state) flushFlights(name wire.Zone) {
+	for _, f := range s.forwards {
+		f.mu.Lock()
+		for key, fl := range f.flights {
+			fl.flushed = fl.flushed || name == "" || key.Owner() == name
+		}
+		f.mu.Unlock()
+	}
 }
 
 func (r *Resolver) cachingBlocks() []*block {

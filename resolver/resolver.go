@@ -105,7 +105,7 @@ func (r *Resolver) now() time.Duration { return time.Since(r.epoch) }
 // Apply starts serving c, or returns an error and changes nothing. No query is
 // lost: addresses that stay keep their sockets, and those that go finish their
 // queries before Apply returns. A block keeps its cache unless its zones, cache
-// or forwards changed.
+// or forwards changed. Nothing that c points to may be changed afterwards.
 func (r *Resolver) Apply(c Config) error {
 	r.mu.Lock()
 	gone, err := r.apply(c)
