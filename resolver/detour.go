@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"net/netip"
 	"slices"
 	"time"
 
@@ -77,18 +78,31 @@ func (req *request) inner(name wire.Zone, qtype uint16, then continuation) *requ
 	return &inner
 }
 
-// wantsDNS64 reports whether req is one that the block may make AAAA records for.
-func (req *request) wantsDNS64(d *DNS64) bool {
-	return req.Type == dns.TypeAAAA && req.Class == dns.ClassINET && (d.AllowIPv4 || req.client.Addr.Addr().Is6())
+// takes reports whether a query is one that d may make AAAA records for.
+func (d *DNS64) takes(qtype, class uint16, client netip.Addr) bool {
+	return qtype == dns.TypeAAAA && class == dns.ClassINET && (d.AllowIPv4 || client.Is6())
+}
+
+// replaces reports whether d makes its records in the place of aaaa, the true
+// answer, which took so long to come.
+func (d *DNS64) replaces(aaaa *wire.Answer, took time.Duration) bool {
+	switch aaaa.Kind {
+	case wire.Success:
+		return d.TranslateAll
+	case wire.Partial:
+		return false
+	case wire.Failure:
+		return took <= dns64Patience
+	case wire.Denial, wire.Uncacheable:
+	}
+	return aaaa.Rcode() != dns.RcodeNameError
 }
 
 // translate asks for AAAA and, if there is none, makes it from A.
 func (req *request) translate(out []byte, d *DNS64) []byte {
 	name := wire.Zone(req.Name())
 	return req.inner(name, dns.TypeAAAA, func(out []byte, aaaa cache.Hit, from origin) []byte {
-		switch kind := aaaa.Answer.Kind; {
-		case kind == wire.Success && !d.TranslateAll, kind == wire.Partial, aaaa.Answer.Rcode() == dns.RcodeNameError,
-			kind == wire.Failure && (from == fromServer || req.endpoint.resolver.now()-req.start > dns64Patience):
+		if aaaa.Answer.Kind == wire.Failure && from == fromServer || !d.replaces(aaaa.Answer, req.endpoint.resolver.now()-req.start) {
 			return req.answer(out, aaaa, from)
 		}
 		none, err := unpack(aaaa)

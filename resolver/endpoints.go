@@ -31,6 +31,9 @@ func (r *Resolver) Listen() error {
 func (r *Resolver) Exchange(addr netip.AddrPort, query []byte) ([]byte, error) {
 	later := make(mailbox, 1)
 	from := listen.Client{Addr: netip.AddrPortFrom(netip.IPv6Loopback(), 0), Path: later}
+	if listenAddr(addr).Addr().Is4() { // DNS64 tells the families apart
+		from.Addr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0)
+	}
 	// The lock keeps the endpoint from being closed before the query counts as waiting.
 	r.mu.Lock()
 	e := r.endpoints[listenAddr(addr)]

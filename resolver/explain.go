@@ -3,12 +3,14 @@ package resolver
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/dns64"
 	"github.com/keeldns/keeldns/resolver/internal/rewrite"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
@@ -45,7 +47,8 @@ type Explanation struct {
 	Took   time.Duration
 	// Reply is the source's, with any rewrite undone. It is never nil.
 	Reply *dns.Msg
-	// DNS64 means that Reply is from before DNS64, which some clients would get.
+	// DNS64 means that the block's DNS64 takes the question, and has been applied to
+	// Reply and Cached. On a wildcard address they are what an IPv6 client gets.
 	DNS64 bool
 }
 
@@ -58,7 +61,8 @@ type CachedReply struct {
 
 // Explain tells how a question is answered. It asks upstream whatever the cache
 // holds, and leaves the cache as it was. A name that local data answers is looked
-// up as a client's would be. It returns within [health.Deadline] for each forward.
+// up as a client's would be. It returns within [health.Deadline], or twice that if
+// DNS64 asks for A as well.
 func (r *Resolver) Explain(q Question) (Explanation, error) {
 	name, err := wire.ParseZone(q.Name)
 	if err != nil {
@@ -82,9 +86,16 @@ func (r *Resolver) Explain(q Question) (Explanation, error) {
 		name, x.Rewritten = to, to.String()
 	}
 	key := asked.With(name, q.Type)
+	var held cache.Held
 	if store := b.cacheFor([]byte(name)); store != nil {
-		x.Cacheable, x.Cached = true, r.peek(store, key, edits)
+		x.Cacheable = true
+		if held, _ = store.Peek([]byte(key), r.now()); held.Answer != nil {
+			x.Cached = r.cachedReply(held, edits)
+		}
 	}
+	d := b.config.DNS64
+	x.DNS64 = d != nil && d.takes(q.Type, dns.ClassINET, x.Addr.Addr())
+	var replaceReply bool // a local answer comes with DNS64 applied
 
 	from, local := b.local.Load().source(key)
 	switch f := b.forwardFor([]byte(name)); {
@@ -94,7 +105,7 @@ func (r *Resolver) Explain(q Question) (Explanation, error) {
 	case f != nil:
 		result, events := f.trace(key, q.TCP)
 		x.Source, x.Events = originNames[fromUpstream], events
-		x.DNS64 = b.config.DNS64 != nil && q.Type == dns.TypeAAAA
+		replaceReply = x.DNS64 && d.replaces(result.Answer, time.Since(x.Start))
 		if x.Reply, err = result.Answer.Msg(); err == nil {
 			rewrite.Reply(x.Reply, edits)
 		}
@@ -105,7 +116,42 @@ func (r *Resolver) Explain(q Question) (Explanation, error) {
 		x.Reply = &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeServerFailure}}
 	}
 	x.Took = time.Since(x.Start)
+
+	replaceCached := x.DNS64 && x.Cached != nil && d.replaces(held.Answer, 0)
+	if err == nil && (replaceReply || replaceCached) {
+		var a Explanation
+		if a, err = r.Explain(Question{Name: q.Name, Type: dns.TypeA, Addr: x.Addr, TCP: q.TCP}); err != nil {
+			return Explanation{}, err
+		}
+		if replaceReply {
+			x.translate(d.Prefix, a)
+		}
+		if replaceCached {
+			x.Cached = x.Cached.translated(d.Prefix, a.Cached)
+		}
+	}
 	return x, err
+}
+
+// translate makes x's reply from that of a, which explains the same name's A.
+func (x *Explanation) translate(prefix netip.Prefix, a Explanation) {
+	dns64.Translate(prefix, x.Reply, a.Reply)
+	a.Reply.Question = x.Reply.Question
+	if len(a.Events) > 0 {
+		a.Events[0].Why = "for A, from which dns64 makes AAAA; " + a.Events[0].Why
+	}
+	x.Reply, x.Events, x.Took = a.Reply, append(x.Events, a.Events...), x.Took+a.Took
+}
+
+// translated is what clients get from c, for AAAA, and a, for as long as both last.
+func (c *CachedReply) translated(prefix netip.Prefix, a *CachedReply) *CachedReply {
+	if a == nil {
+		return nil
+	}
+	dns64.Translate(prefix, c.Reply, a.Reply)
+	a.Reply.Question = c.Reply.Question
+	first := func(times ...time.Time) time.Time { return slices.MinFunc(times, time.Time.Compare) }
+	return &CachedReply{Reply: a.Reply, Expires: first(c.Expires, a.Expires), StaleUntil: first(c.StaleUntil, a.StaleUntil)}
 }
 
 // locate returns the address that a question is for, and its route there, if any.
@@ -134,11 +180,7 @@ func (r *Resolver) locate(name wire.Zone, addr netip.AddrPort) (netip.AddrPort, 
 	return addr, best, nil
 }
 
-func (r *Resolver) peek(store *cache.Cache, key wire.Key, edits []rewrite.Edit) *CachedReply {
-	held, ok := store.Peek([]byte(key), r.now())
-	if !ok {
-		return nil
-	}
+func (r *Resolver) cachedReply(held cache.Held, edits []rewrite.Edit) *CachedReply {
 	reply, err := unpack(cache.Hit{Answer: held.Answer, TTL: held.TTL})
 	if err != nil {
 		reply = &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: held.Answer.Rcode()}}

@@ -141,3 +141,58 @@ func TestOnlyTheLatestSlowLookupsAreKept(t *testing.T) {
 		}
 	})
 }
+
+func TestAnswerInFlightDoesNotOutliveAFlush(t *testing.T) {
+	slow := func(q dnstest.Query) *dns.Msg {
+		if !q.IsProbe() {
+			time.Sleep(10 * ms)
+		}
+		return one(q)
+	}
+	for name, c := range map[string]struct {
+		flush func(*stage)
+		kept  int
+	}{
+		"all":      {func(s *stage) { s.Flush() }, 0},
+		"one name": {func(s *stage) { _, _ = s.FlushName("a.test.") }, 1},
+	} {
+		play(t, nil, servers(slow), func(s *stage) {
+			a, b := s.send(question("a.test.", dns.TypeA), client(1)), s.send(question("b.test.", dns.TypeA), client(1))
+			c.flush(s)
+			if got := gist(a().Msg) + ", " + gist(b().Msg); got != "192.0.2.1 30, 192.0.2.1 30" {
+				t.Errorf("%s: the clients got %s", name, got)
+			}
+			if got := s.Blocks()[0].Entries; got != c.kept || s.explain("a.test.").Cached != nil {
+				t.Errorf("%s: %d answers from before the flush are cached, want %d", name, got, c.kept)
+			}
+		})
+	}
+}
+
+func TestExplainAppliesDNS64(t *testing.T) {
+	explain := func(s *stage, name string) Explanation {
+		x, err := s.Explain(Question{Name: name, Type: dns.TypeAAAA})
+		if err != nil {
+			s.Fatal(err)
+		}
+		return x
+	}
+	for _, allowed := range []bool{true, false} { // the stage's address is IPv4
+		play(t, func(b *Block) {
+			b.DNS64 = &DNS64{Prefix: netip.MustParsePrefix("64:ff9b::/96"), AllowIPv4: allowed}
+			b.Rewrites = []Rewrite{{From: "old.", To: "v4."}}
+			b.Hosts = &Hosts{TTL: time.Minute, Fallthrough: []string{"."}, Entries: []HostsEntry{entry("192.0.2.9", "pinned.")}}
+		}, servers(dualStack), func(s *stage) {
+			for _, name := range []string{"old.", "v4.", "both.", "none.", "broken.", "pinned."} {
+				x := explain(s, name)
+				want := whole(s.send(question(name, dns.TypeAAAA), client(1))().Msg)
+				if got := whole(x.Reply); got != want || x.DNS64 != allowed {
+					t.Errorf("%s: explain has %s (DNS64 %v), and a client gets %s", name, got, x.DNS64, want)
+				}
+				if x = explain(s, name); x.Source == "forward" && (x.Cached == nil || whole(x.Cached.Reply) != want) {
+					t.Errorf("%s: explain has %+v as cached, and a client gets %s", name, x.Cached, want)
+				}
+			}
+		})
+	}
+}

@@ -122,7 +122,7 @@ func (e *endpoint) handle(out, packet []byte, c *listen.Client) (reply []byte) {
 // reply to out, or returns nil if the reply will be sent later.
 func (req *request) resolve(out []byte) []byte {
 	switch b := req.route.block; {
-	case b.config.DNS64 != nil && req.wantsDNS64(b.config.DNS64):
+	case b.config.DNS64 != nil && b.config.DNS64.takes(req.Type, req.Class, req.client.Addr.Addr()):
 		return req.suspend().translate(out, b.config.DNS64)
 	case b.rewrites != nil:
 		return req.rewrite(out)

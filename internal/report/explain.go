@@ -20,7 +20,7 @@ type Explanation struct {
 	Timeline []Event `json:"timeline"`
 	Took     Millis  `json:"tookMs"`
 	Answer   Answer  `json:"answer"`
-	// DNS64 means that Answer is from before DNS64.
+	// DNS64 means that dns64 has been applied to Answer and Cache.
 	DNS64 bool `json:"dns64,omitempty"`
 	// Sets are those of the timeline, as they were after it.
 	Sets []Set `json:"sets"`

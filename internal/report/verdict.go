@@ -25,7 +25,7 @@ func (x Explanation) Judge(slow Millis) []string {
 		verdict = append(verdict, "The name does not exist. It was asked for as written, with no search domain.")
 	}
 	if x.DNS64 {
-		verdict = append(verdict, "This is the answer before dns64, which may make AAAA records from A.")
+		verdict = append(verdict, "This is the answer after dns64, which takes queries over IPv4 only with allow_ipv4.")
 	}
 	if n := len(x.Slow); n > 0 {
 		last := x.Slow[n-1]
