@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/keeldns/keeldns/resolver/internal/hosts"
@@ -47,7 +48,7 @@ func (f *hostsFile) update(l *local) *local {
 
 func (f *hostsFile) publish(l *local) {
 	gauges := f.block.resolver.plugins
-	gauges.hostsEntries.WithLabelValues(f.Path).Set(float64(l.hosts.Len()))
+	gauges.hostsEntries.WithLabelValues(strings.ToValidUTF8(f.Path, "?")).Set(float64(l.hosts.Len()))
 	if !f.modified.IsZero() {
 		gauges.hostsModified.Set(float64(f.modified.UnixNano()) / 1e9)
 	}

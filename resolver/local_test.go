@@ -201,3 +201,9 @@ func TestLocalAnswerWithANameTooLongIsSERVFAIL(t *testing.T) {
 		play(t, setup, servers(one), func(s *stage) { s.wantWhole(longest, dns.TypeMX, "SERVFAIL") })
 	}
 }
+
+func TestHostsFileWhoseNameIsNotUTF8(t *testing.T) {
+	play(t, func(b *Block) {
+		b.Hosts = &Hosts{File: filepath.Join(t.TempDir(), "h\xf6sts"), TTL: time.Minute, Entries: []HostsEntry{entry("10.0.0.1", "db.test.")}}
+	}, servers(one), func(s *stage) { s.wantMetric(2, "coredns_hosts_entries") })
+}
