@@ -21,6 +21,8 @@ func TestNotes(t *testing.T) {
 		{option("except a"), "f:3: forward: except a. leaves nothing"},
 		{inBlock(forward + "\nforward a 192.0.2.2"), "f:4: forward: a. has no effect: the forward on line 3"},
 		{inBlock(forward + " 192.0.2.1:53"), "f:3: forward: 192.0.2.1:53 is listed again"},
+		{inBlock("forward . tls://192.0.2.1%a.test tls://192.0.2.1%b.test"), "f:2: forward: tls://192.0.2.1%b.test:853 has no effect"},
+		{inBlock("forward . 192.0.2.1:853 tls://192.0.2.1"), "f:2: forward: tls://192.0.2.1:853 has no effect"},
 		{inBlock("forward 10.0.0.0/15 192.0.2.1"), "f:2: forward: 10.0.0.0/15 spans 2 reverse zones"},
 		{inBlock("forward a:54 192.0.2.1"), `f:2: the port in "a:54" has no effect`},
 		{"a {\nforward b 192.0.2.1\n}", "f:2: forward: b. has no effect: it is outside"},

@@ -43,6 +43,8 @@ func (p *parser) parseSource(at place, words []string) (Source, error) {
 			errs = append(errs, err)
 		case slices.Contains(source.Targets, target):
 			p.note(at, "forward: "+target.word()+" is listed again, which has no effect")
+		case target.Addr.IsValid() && slices.ContainsFunc(source.Targets, func(t Target) bool { return t.Addr == target.Addr }):
+			p.note(at, "forward: "+target.word()+" has no effect: an earlier upstream has its address and port")
 		default:
 			source.Targets = append(source.Targets, target)
 			if target.Addr.IsValid() {
