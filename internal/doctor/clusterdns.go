@@ -80,7 +80,7 @@ func (e *exam) eviction(ctx context.Context, r *result) error {
 	}
 	for _, d := range e.cluster.daemonSets {
 		template := d.Spec.Template.Metadata
-		if _, ours := d.daemon(); ours || d.Namespace != found.Namespace || len(found.Spec.Selector) == 0 || !selects(found.Spec.Selector, template.Labels) {
+		if _, ours := d.daemon(); ours || d.Namespace != found.Namespace || len(found.Spec.Selector) == 0 || !kubeapi.Selects(found.Spec.Selector, template.Labels) {
 			continue
 		}
 		r.note(d.String())

@@ -60,7 +60,7 @@ func (e *exam) readDaemonSet(ctx context.Context, d daemonSet) {
 	for _, v := range c.Env {
 		variables[v.Name] = v.Value
 	}
-	args := c.arguments()
+	args := c.Arguments()
 	for i := range args {
 		args[i] = expand(args[i], "$(", ")", variables)
 	}

@@ -23,7 +23,7 @@ func (e *exam) leftovers(_ context.Context, r *result) error {
 	}
 	found, err := leftover.Find(link, nil)
 	if errors.Is(err, os.ErrPermission) {
-		err = skip("the rules of iptables-legacy need NET_RAW: run as root on the node")
+		err = skip("only root can read the rules of iptables-legacy: run as root on the node")
 	}
 	if found.Empty() {
 		if err == nil {

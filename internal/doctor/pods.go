@@ -57,7 +57,7 @@ func (c *cluster) podsByNode(ctx context.Context, d daemonSet) (map[string][]pod
 	byNode := map[string][]pod{}
 	for _, p := range pods {
 		if p.Deleted.IsZero() && slices.ContainsFunc(p.Owners, func(o kubeapi.Owner) bool { return o.UID == d.UID }) {
-			byNode[p.node()] = append(byNode[p.node()], p)
+			byNode[p.Spec.Node()] = append(byNode[p.Spec.Node()], p)
 		}
 	}
 	return byNode, err
@@ -74,45 +74,13 @@ func (c *cluster) lastRefusal(ctx context.Context, d daemonSet) string {
 
 // excludes says why the DaemonSet does not want a pod on a Node, or returns "".
 func (d daemonSet) excludes(n clusterNode) string {
-	spec := d.Spec.Template.Spec
-	if !selects(spec.NodeSelector, n.Labels) {
+	switch spec := d.Spec.Template.Spec; {
+	case !kubeapi.Selects(spec.NodeSelector, n.Labels):
 		return "selects only nodes labelled " + labelSelector(spec.NodeSelector)
-	}
-	terms := spec.Affinity.NodeAffinity.Required.NodeSelectorTerms
-	meets := func(all []requirement, values map[string]string) bool {
-		return !slices.ContainsFunc(all, func(r requirement) bool { return !r.matches(values) })
-	}
-	for _, term := range terms {
-		if len(term.MatchExpressions)+len(term.MatchFields) > 0 &&
-			meets(term.MatchExpressions, n.Labels) && meets(term.MatchFields, map[string]string{"metadata.name": n.Name}) {
-			return ""
-		}
-	}
-	if len(terms) > 0 {
+	case !spec.MeetsAffinity(n.Meta):
 		return "has a node affinity that the node does not meet"
 	}
 	return ""
-}
-
-// untolerated returns a taint that keeps the DaemonSet's pods off a Node.
-func (d daemonSet) untolerated(n clusterNode) (taint, bool) {
-	spec := d.Spec.Template.Spec
-	tolerations := slices.Clone(spec.Tolerations)
-	// The controller adds these.
-	for key, effect := range map[string]string{
-		"not-ready": "NoExecute", "unreachable": "NoExecute", "disk-pressure": "NoSchedule", "memory-pressure": "NoSchedule",
-		"pid-pressure": "NoSchedule", "unschedulable": "NoSchedule", "network-unavailable": "NoSchedule",
-	} {
-		if spec.HostNetwork || key != "network-unavailable" {
-			tolerations = append(tolerations, toleration{Key: "node.kubernetes.io/" + key, Operator: "Exists", Effect: effect})
-		}
-	}
-	for _, t := range n.Spec.Taints {
-		if t.Effect != "PreferNoSchedule" && !slices.ContainsFunc(tolerations, func(o toleration) bool { return o.tolerates(t) }) {
-			return t, true
-		}
-	}
-	return taint{}, false
 }
 
 // judge keeps names of pods and nodes out of the evidence, so that like nodes group.
@@ -120,7 +88,7 @@ func (d daemonSet) judge(n clusterNode, pods []pod, refusal string) (f Finding, 
 	kubectl := "kubectl -n " + d.Namespace
 	selector := labelSelector(d.Spec.Selector.MatchLabels)
 	f.Severity = Error
-	switch t, tainted := d.untolerated(n); {
+	switch t, tainted := d.Spec.Template.Spec.Untolerated(n.Spec.Taints); {
 	case slices.ContainsFunc(pods, func(p pod) bool { return p.Status.Conditions.Ready() }):
 		return f, false
 	case len(pods) == 0 && tainted:

@@ -60,7 +60,7 @@ func survey(ctx context.Context, c *kubeapi.Client, names []string) ([]place, er
 			return nil, err
 		}
 		for _, n := range nodes {
-			if len(pods[n.Name]) > 0 || set.Spec.Template.Spec.selects(n) {
+			if len(pods[n.Name]) > 0 || set.Spec.Template.Spec.Admits(n.Meta, n.Spec.Taints) {
 				places, covered[n.Name] = append(places, place{n.Name, !n.Status.Conditions.Ready(), want, pods[n.Name]}), true
 			}
 		}
@@ -121,7 +121,7 @@ func readDesired(ctx context.Context, c *kubeapi.Client, set daemonSet) (*desire
 	byNode := make(map[string][]pod)
 	for _, p := range pods {
 		if set.owns(p.Resource) {
-			byNode[p.node()] = append(byNode[p.node()], p)
+			byNode[p.Spec.Node()] = append(byNode[p.Spec.Node()], p)
 		}
 	}
 	return want, byNode, err

@@ -71,7 +71,7 @@ type Survey struct {
 	Kubeconfig *kubeapi.File
 	// Contexts may hold "", for the current one.
 	Contexts []string
-	// DaemonSets are each "namespace/name". By default they are found by label or image.
+	// DaemonSets are each "namespace/name". By default they are found by their container's name or image.
 	DaemonSets []string
 	// Port is the metrics port. By default each pod tells.
 	Port int

@@ -3,7 +3,6 @@ package fleet
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -58,7 +57,7 @@ func TestVerdicts(t *testing.T) {
 			c.pods, c.template = []string{podJSON("p", "n0", "old", running)}, strings.NewReplacer(`"-a"`, `"-b"`, ":1", ":2").Replace(template)
 		}, Outdated, "image mirror.test/keeldns:1, not mirror.test/keeldns:2, with the flags -a, without the flags -b"},
 		"not scheduled": {pods(`{"metadata": {"labels": {"` + revisionLabel + `": "new"}, ` + owned + `},
-			"spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [{"values": ["n0"]}]}]}}}},
+			"spec": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n0"]}]}]}}}},
 			"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": "Insufficient memory"}]}}`), Failing, "Insufficient memory"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -81,38 +80,6 @@ func collect(events <-chan Event) (nodes []Node, clusters []Cluster) {
 		}
 	}
 	return nodes, clusters
-}
-
-func TestPlacement(t *testing.T) {
-	var n node
-	n.Name, n.Labels = "n0", map[string]string{"pool": "a", "cores": "8"}
-	n.Spec.Taints = []taint{{"gpu", "yes", "NoSchedule"}, {"soft", "", "PreferNoSchedule"}, {"node.kubernetes.io/unschedulable", "", "NoSchedule"}}
-	terms := func(terms string) string {
-		return `"tolerations": [{"operator": "Exists"}], "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [` + terms + `]}}}`
-	}
-	expression := func(key, operator, value string) string {
-		return fmt.Sprintf(`{"matchExpressions": [{"key": %q, "operator": %q, "values": [%q]}]}`, key, operator, value)
-	}
-	for text, want := range map[string]bool{
-		``: false,
-		`"tolerations": [{"key": "gpu", "value": "yes"}]`:                true,
-		`"tolerations": [{"key": "gpu", "value": "no"}]`:                 false,
-		`"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]`: false,
-		terms(``) + `, "nodeSelector": {"pool": "b"}`:                    false,
-		terms(`{}`): false,
-		terms(expression("pool", "In", "b") + "," + expression("pool", "In", "a")):               true,
-		terms(expression("pool", "NotIn", "a")):                                                  false,
-		terms(expression("absent", "NotIn", "")):                                                 true,
-		terms(expression("pool", "DoesNotExist", "")):                                            false,
-		terms(expression("cores", "Gt", "7")):                                                    true,
-		terms(expression("cores", "Lt", "8")):                                                    false,
-		terms(`{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n0"]}]}`): true,
-	} {
-		var spec podSpec
-		if err := json.Unmarshal([]byte("{"+text+"}"), &spec); err != nil || spec.selects(n) != want {
-			t.Errorf("%s: want %v (%v)", text, want, err)
-		}
-	}
 }
 
 // The silent ones are given up only once all others have been reported, so none of those waited for a deadline.

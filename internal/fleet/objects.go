@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/keeldns/keeldns/internal/kubeapi"
 )
@@ -18,7 +17,7 @@ const (
 
 type node struct {
 	kubeapi.Resource
-	Spec   struct{ Taints []taint }
+	Spec   struct{ Taints []kubeapi.Taint }
 	Status struct{ Conditions kubeapi.Conditions }
 }
 
@@ -56,15 +55,7 @@ type pod struct {
 }
 
 type podSpec struct {
-	NodeName     string
-	HostNetwork  bool
-	NodeSelector map[string]string
-	Tolerations  []toleration
-	Affinity     struct {
-		NodeAffinity struct {
-			Required struct{ NodeSelectorTerms []term } `json:"requiredDuringSchedulingIgnoredDuringExecution"`
-		}
-	}
+	kubeapi.Placement
 	Containers []container
 	Volumes    []struct {
 		Name string
@@ -81,18 +72,12 @@ type projection struct {
 }
 
 type container struct {
-	Name, Image string
-	Args        []string
-	Ports       []struct {
+	kubeapi.Program
+	Ports []struct {
 		Name          string
 		ContainerPort int
 	}
 	VolumeMounts []struct{ Name, MountPath, SubPath string }
-}
-
-// isOurs goes by the last part of the image's name, which a mirror keeps.
-func (c container) isOurs() bool {
-	return strings.Contains(c.Image[strings.LastIndexByte(c.Image, '/')+1:], "keeldns")
 }
 
 // daemon is the container of keeldns.
@@ -100,29 +85,15 @@ func (s podSpec) daemon() container {
 	if len(s.Containers) == 0 {
 		return container{}
 	}
-	return s.Containers[max(0, slices.IndexFunc(s.Containers, container.isOurs))]
+	return s.Containers[max(0, slices.IndexFunc(s.Containers, container.IsDaemon))]
 }
 
-// isOurs leaves out the DaemonSet of a removal.
-func (d daemonSet) isOurs() bool {
-	c := d.Spec.Template.Spec.daemon()
-	return (c.isOurs() || d.Labels["app.kubernetes.io/part-of"] == "keeldns") && !slices.Contains(c.Args, "remove")
-}
+func (d daemonSet) isOurs() bool { return d.Spec.Template.Spec.daemon().IsDaemon() }
 
 func (d daemonSet) String() string { return d.Namespace + "/" + d.Name }
 
 func (d daemonSet) owns(object kubeapi.Resource) bool {
 	return slices.ContainsFunc(object.Owners, func(o kubeapi.Owner) bool { return o.UID == d.UID })
-}
-
-// node is where the pod is, or where it waits to be scheduled.
-func (p pod) node() string {
-	for _, t := range p.Spec.Affinity.NodeAffinity.Required.NodeSelectorTerms {
-		if p.Spec.NodeName == "" && len(t.MatchFields) > 0 && len(t.MatchFields[0].Values) > 0 {
-			return t.MatchFields[0].Values[0]
-		}
-	}
-	return p.Spec.NodeName
 }
 
 func (p pod) metricsPort() int {
