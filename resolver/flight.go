@@ -44,7 +44,7 @@ var spareRequests, spareFlights sync.Pool
 func (req *request) miss(out []byte, stale cache.Hit) []byte {
 	f, key := req.route.block.forwardFor(req.Name()), wire.Key(req.Key())
 	if f == nil || f.pool.CameBack(key) {
-		return req.refuse(out, dns.RcodeServerFailure)
+		return req.answerCode(out, dns.RcodeServerFailure)
 	}
 	launch, waiting := f.board(req, key, stale.Answer != nil)
 	if launch != nil {
@@ -57,7 +57,7 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 		return req.answer(out, stale, fromCache)
 	}
 	// Unlike REFUSED, SERVFAIL lets glibc and Go go on to the next search name.
-	return req.refuse(out, dns.RcodeServerFailure)
+	return req.answerCode(out, dns.RcodeServerFailure)
 }
 
 // board puts a copy of req on the flight for key, unless there is no room or it is
@@ -70,8 +70,8 @@ func (f *forward) board(req *request, key wire.Key, hasStale bool) (launch *flig
 	if fl != nil && fl.stalled && hasStale {
 		return nil, false
 	}
-	if full := f.full(client, fl == nil, crowd); full != hasRoom {
-		req.counts.overloaded[full].Add(1)
+	if limit := f.limitReached(client, fl == nil, crowd); limit != hasRoom {
+		req.counts.overloaded[limit].Add(1)
 		return nil, false
 	}
 	if fl == nil {
@@ -144,7 +144,7 @@ func (fl *flight) ask(f *forward, b *burst.Burst) {
 
 // Stalled gives the waiters a stale answer, if there is one.
 func (fl *flight) Stalled() {
-	if hit, ok := fl.fallback(); ok {
+	if hit, ok := fl.cachedInstead(); ok {
 		reply(fl.take(false), hit, fromCache, nil)
 	}
 }
@@ -164,7 +164,7 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 		fl.block.overrule(fl.key)
 	}
 	if result.Err != nil {
-		if old, ok := fl.fallback(); ok {
+		if old, ok := fl.cachedInstead(); ok {
 			hit, from = old, fromCache
 		}
 		fl.block.failed(fl.key, fl.asking.poolKey.String(), result.Err)
@@ -178,8 +178,8 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 	spareFlights.Put(fl)
 }
 
-// fallback is a good answer from the cache, for want of one from upstream.
-func (fl *flight) fallback() (cache.Hit, bool) {
+// cachedInstead is a good answer from the cache, for want of one from upstream.
+func (fl *flight) cachedInstead() (cache.Hit, bool) {
 	if fl.store == nil {
 		return cache.Hit{}, false
 	}

@@ -63,6 +63,10 @@ func linkForwards(all []*forward) {
 	}
 }
 
+func (f *forward) takes(name []byte) bool {
+	return wire.Within(name, f.from) && !wire.WithinAny(name, f.except)
+}
+
 func (f *forward) manner(tcp bool) race.Manner {
 	return race.Manner{TCP: tcp && !f.preferUDP, Failover: f.failover}
 }
@@ -73,7 +77,7 @@ func (f *forward) passTo(key wire.Key, result race.Result) *forward {
 		return nil
 	}
 	name := wire.KeyName(key)
-	i := slices.IndexFunc(f.later, func(next *forward) bool { return wire.Within(name, next.from) && !wire.WithinAny(name, next.except) })
+	i := slices.IndexFunc(f.later, func(next *forward) bool { return next.takes([]byte(name)) })
 	if i < 0 {
 		return nil
 	}
@@ -108,8 +112,8 @@ const (
 	hasRoom
 )
 
-// full keeps the last quarter of the room for clients that hold little of it.
-func (f *forward) full(client netip.Addr, newFlight bool, all *crowd) bound {
+// limitReached keeps the last quarter of the room for clients that hold little of it.
+func (f *forward) limitReached(client netip.Addr, newFlight bool, all *crowd) bound {
 	maxWaiters := f.limit * waitersPerFlight
 	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && all.blames(client, f.limit)
 	switch {

@@ -83,7 +83,7 @@ func (req *request) personal() {
 // expand answers from a template.
 func (req *request) expand(out []byte, match template.Match, source *local) []byte {
 	if !match.Matched() {
-		return req.refuse(out, dns.RcodeServerFailure)
+		return req.answerCode(out, dns.RcodeServerFailure)
 	}
 	counters, server := req.endpoint.resolver.plugins, req.endpoint.server()
 	data := match.Data(req.Header(), req.client.Addr.Addr())
@@ -120,7 +120,7 @@ func (req *request) chase(out []byte, m *dns.Msg, target string, source *local) 
 		switch {
 		case req.detour.asked > maxDetours || err != nil || hit.Answer.Kind == wire.Failure:
 			// The CNAME alone would pass for a name without addresses.
-			return req.refuse(out, dns.RcodeServerFailure)
+			return req.answerCode(out, dns.RcodeServerFailure)
 		case req.detour.personal || hit.Stale:
 			source = nil
 		}

@@ -84,7 +84,7 @@ func flushSummaries(blocks []*block) {
 // fail answers SERVFAIL for a fault in the block's own rules or data.
 func (req *request) fail(out []byte, err error) []byte {
 	req.route.block.failed(wire.Key(req.Key()), "", err)
-	return req.refuse(out, dns.RcodeServerFailure)
+	return req.answerCode(out, dns.RcodeServerFailure)
 }
 
 // rescue, when deferred, makes a panic cost one query and not the process. It

@@ -109,7 +109,7 @@ func (e *endpoint) handle(out, packet []byte, c *listen.Client) (reply []byte) {
 	}
 	if req.route = e.route(req.Name()); req.route == nil {
 		req.counts = &e.unrouted[c.Worker]
-		return req.refuse(out, dns.RcodeRefused)
+		return req.answerCode(out, dns.RcodeRefused)
 	}
 	req.counts = &req.route.stats[c.Worker]
 	if size := req.route.block.config.BufSize; size != 0 {
@@ -161,7 +161,7 @@ func (s *state) cacheFor(name []byte) *cache.Cache {
 
 func (s *state) forwardFor(name []byte) *forward {
 	for _, f := range s.forwards {
-		if wire.Within(name, f.from) && !wire.WithinAny(name, f.except) {
+		if f.takes(name) {
 			return f
 		}
 	}
@@ -174,7 +174,7 @@ func (req *request) answer(out []byte, hit cache.Hit, from origin) []byte {
 		return req.then(out, hit, from)
 	}
 	if req.client.TCP && hit.Answer.Kind == wire.Partial {
-		return req.refuse(out, dns.RcodeServerFailure) // it has no way to get the rest
+		return req.answerCode(out, dns.RcodeServerFailure) // it has no way to get the rest
 	}
 	b, style := req.route.block, wire.Style{TTL: hit.TTL, Options: req.options}
 	if hit.Stale {
@@ -193,8 +193,8 @@ func (req *request) answer(out []byte, hit cache.Hit, from origin) []byte {
 	return out
 }
 
-// refuse appends a reply that has only a response code, and accounts for it.
-func (req *request) refuse(out []byte, rcode int) []byte {
+// answerCode appends a reply that has only a response code, and accounts for it.
+func (req *request) answerCode(out []byte, rcode int) []byte {
 	if req.then != nil {
 		return req.then(out, cache.Hit{Answer: wire.NewFailure(wire.Key(req.Key()), rcode)}, fromServer)
 	}

@@ -98,4 +98,9 @@ func lookupOf(l resolver.Lookup) report.Lookup {
 	}
 }
 
-func rcodeName(rcode int) string { return cmp.Or(dns.RcodeToString[rcode], strconv.Itoa(rcode)) }
+func rcodeName(rcode int) string {
+	if rcode == dns.RcodeBadVers {
+		return "BADVERS" // the table has this number's TSIG meaning
+	}
+	return cmp.Or(dns.RcodeToString[rcode], strconv.Itoa(rcode))
+}
