@@ -37,7 +37,7 @@ func TestCordonedNodeIsLeftBeforeItDies(t *testing.T) {
 func TestDaemonSetBackendIsLeftOnTheAutoscalersTaint(t *testing.T) {
 	s := begin(t)
 	s.useDaemonSetBackends(t)
-	s.drainAndCutOff(t, autoscalerTaint, func() func() { return cluster.Taint(t, s.victim.Node, autoscalerTaint) })
+	s.drainAndCutOff(t, "tainted by cluster-autoscaler", func() func() { return cluster.Taint(t, s.victim.Node, autoscalerTaint) })
 }
 
 // drainAndCutOff warns of the victim's end, withdraws the warning, warns again
