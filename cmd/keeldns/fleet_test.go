@@ -25,7 +25,7 @@ clusters: [{name: empty, cluster: {server: %q}}]`, empty.URL), 0o600); err != ni
 		code int
 		text string
 	}{
-		"":                        {1, "empty: no DaemonSet"},
+		"":                        {1, "empty: keeldns is not installed"},
 		"-h":                      {0, "Examples:"},
 		"-context arn*en -o json": {3, `{"cluster":{"context":"arn:cluster/broken"`},
 		"-context *":              {1, "arn:cluster/broken: "},

@@ -16,7 +16,7 @@ import (
 	"github.com/keeldns/keeldns/internal/kubeapi"
 )
 
-var errNotInstalled = errors.New(`no DaemonSet is the chart's or has an image named "keeldns"; if it is there, name it with -daemonset`)
+var errNotInstalled = errors.New(`keeldns is not installed: no DaemonSet has a container or image named "keeldns"; if it runs under another name, give -daemonset`)
 
 func notInstalled(err error) bool { return errors.Is(err, errNotInstalled) }
 

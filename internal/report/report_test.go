@@ -73,6 +73,14 @@ func TestVerdicts(t *testing.T) {
 				`It is not the answer that upstream gives now; "keeldns flush a.test." drops it.`,
 			},
 		},
+		"a slow failure": {
+			timeline: []Event{sent(0, "first", a), reply(300, 300, a, "SERVFAIL"), {At: 300, Kind: "give-up", Why: "all failed"}},
+			upstream: Upstream{Address: a, State: "up", RTT: 2},
+			want: []string{
+				"Failed: SERVFAIL after 300ms: all failed.", "192.0.2.1:53 replied SERVFAIL.",
+				"192.0.2.1:53 took 300ms, against its usual 2.0ms: the delay is new, or is in resolving this name.",
+			},
+		},
 		"an outage": {
 			timeline: []Event{sent(0, "first", a), reply(1, 1, a, "SERVFAIL"), {At: 1, Kind: "give-up", Why: "all failed"}},
 			cache:    Entry{State: Stale, Answer: &Answer{Rcode: "NOERROR"}, StaleUntil: now.Add(time.Hour)},
@@ -88,6 +96,15 @@ func TestVerdicts(t *testing.T) {
 		}
 		if got := x.Judge(100); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q\nwant %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAShortNameThatFailsIsCalledShort(t *testing.T) {
+	for name, want := range map[string]bool{"kubernetes.": true, "example.com.": false, ".": false} {
+		verdict := Explanation{Name: name, Zone: ".", Source: "forward", Answer: Answer{Rcode: "SERVFAIL"}}.Judge(100)
+		if got := strings.Contains(strings.Join(verdict, " "), "No search domain"); got != want {
+			t.Errorf("%s: %q", name, verdict)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/keeldns/keeldns/health"
 )
@@ -23,6 +24,8 @@ func (x Explanation) Judge(slow Millis) []string {
 	verdict := slices.Concat([]string{x.outcome(slow)}, x.delays(slow), x.passedOver(), x.forClients())
 	if x.Answer.Rcode == "NXDOMAIN" {
 		verdict = append(verdict, "The name does not exist. It was asked for as written, with no search domain.")
+	} else if x.Answer.Failed() && strings.Count(x.Name, ".") == 1 && x.Name != "." {
+		verdict = append(verdict, "No search domain was added. For a Service, give the whole name: NAME.NAMESPACE.svc.cluster.local.")
 	}
 	if x.DNS64 {
 		verdict = append(verdict, "This is the answer after dns64, which takes queries over IPv4 only with allow_ipv4.")
@@ -87,10 +90,13 @@ func (x Explanation) delays(slow Millis) (found []string) {
 			say("%v was asked again: %s.", e.Upstream, e.Why)
 		case e.is(health.EventHold):
 			say("The answer of %v was held for %s, since an earlier server has more say.", e.Upstream, (end.At - e.At).String())
-		case e.is(health.EventReply) && (Answer{Rcode: e.Rcode}).Failed():
-			say("%v replied %s.", e.Upstream, e.Rcode)
-		case e.is(health.EventReply) && e.RTT >= slow:
-			say("%v took %s.", e.Upstream, e.RTT.String()+x.usual(e))
+		case e.is(health.EventReply):
+			if (Answer{Rcode: e.Rcode}).Failed() {
+				say("%v replied %s.", e.Upstream, e.Rcode)
+			}
+			if e.RTT >= slow {
+				say("%v took %s.", e.Upstream, e.RTT.String()+x.usual(e))
+			}
 		case e.is(health.EventNext):
 			found = append(found, fmt.Sprintf("After %v the question was passed on to %s.", e.At, e.Set))
 		}

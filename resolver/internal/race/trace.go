@@ -48,8 +48,12 @@ func (r *race) traceSend(step health.Step) {
 		e.Why += "; from a new source port"
 	}
 	for _, s := range r.Statuses() {
-		if s.Addr == step.To && (s.State != health.Up || s.Tier != health.Ready) {
+		switch {
+		case s.Addr != step.To:
+		case s.Tier != health.Ready:
 			e.Why += fmt.Sprintf("; this one is %v and %v: %s", s.State, s.Tier, s.Why())
+		case s.State != health.Up:
+			e.Why += fmt.Sprintf("; this one is %v: %s", s.State, s.Why())
 		}
 	}
 	r.trace(e, a)
