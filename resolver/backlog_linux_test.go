@@ -2,6 +2,9 @@ package resolver
 
 import (
 	"net"
+	"os"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,7 +17,8 @@ import (
 // clock starts and the replies are read after it stops, so the clients take no core
 // from the server. Run it with -cpu 1,2,4 to see how one socket scales.
 func BenchmarkBacklog(b *testing.B) {
-	const clients, each, names = 32, 64, 1000
+	const clients, names = 32, 1000
+	queries := backlogRoom(b)
 	c, query := newBenchClient(b, 2*names, nil), numbered(b)
 	c.fill(b, names)
 	addr, err := dnstest.FreeAddr("127.0.0.1")
@@ -34,21 +38,34 @@ func BenchmarkBacklog(b *testing.B) {
 		if err != nil {
 			b.Fatal(err)
 		}
-		for i := range clients * each {
+		for i := range queries {
 			if _, err := conns[i%clients].Write(query(i % names)); err != nil {
 				b.Fatal(err)
 			}
 		}
-		busy += serveBacklog(b, l, c.handle, clients*each)
-		for i := range clients * each {
+		busy += serveBacklog(b, l, c.handle, int32(queries))
+		for i := range queries {
 			_ = conns[i%clients].SetReadDeadline(time.Now().Add(time.Second)) // fails only once closed
 			if _, err := conns[i%clients].Read(c.out[:cap(c.out)]); err != nil {
 				b.Fatal(err)
 			}
 		}
 	}
-	b.ReportMetric(float64(busy)/float64(b.N*clients*each), "ns/hit")
+	b.ReportMetric(float64(busy)/float64(b.N*queries), "ns/hit")
 	b.ReportMetric(0, "ns/op") // that would be mostly the clients' time
+}
+
+// backlogRoom is how many queries a socket is sure to hold without privilege, up to 2,048.
+func backlogRoom(b *testing.B) int {
+	text, err := os.ReadFile("/proc/sys/net/core/rmem_max")
+	if err != nil {
+		b.Fatal(err)
+	}
+	limit, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		b.Fatal(err)
+	}
+	return min(limit/1024, 2048) // the kernel grants twice the limit, and charges under 2 KiB for a query
 }
 
 // serveBacklog returns how long l takes to reach the last of the queries that wait at
@@ -66,7 +83,7 @@ func serveBacklog(b *testing.B, l *listen.Listener, handle listen.Handler, queri
 	select {
 	case <-done:
 	case <-time.After(5 * time.Second):
-		b.Skipf("the socket held %d of %d queries: run as root, or raise net.core.rmem_max to 2 MiB", handled.Load(), queries)
+		b.Fatalf("only %d of %d queries arrived", handled.Load(), queries)
 	}
 	return time.Since(start)
 }
