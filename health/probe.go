@@ -139,13 +139,17 @@ func (s *Set) ProbeAnswered(p Probe, now time.Time) {
 		srv.remeasure() // it may have been a passing stall
 	}
 	srv.peak = peak
-	if !timely && srv.heard.After(p.Sent) {
-		return // overtaken by a later reply: this packet was slow, not the server
+	// If the reply to a later message came first, this packet was slow, not the server.
+	overtaken := srv.heard.After(p.Sent)
+	if overtaken && !timely {
+		return
 	}
 	if timely && p.kind() == clients {
 		srv.known, srv.borrowed = p.Question, false
 	}
-	srv.setRTT(rtt)
+	if !overtaken || rtt < srv.RTT {
+		srv.setRTT(rtt)
+	}
 	srv.replied(p.Sent)
 	srv.alive()
 	s.judge()

@@ -179,6 +179,22 @@ func TestIgnoringOrDelayingTheProbeEjectsNobody(t *testing.T) {
 	}
 }
 
+// A CoreDNS whose own upstream is dead holds the probes for 2 s, and then fails
+// new ones at once from its cache, while the old ones still trickle out.
+func TestOvertakenProbesMakeNoReplicaSlow(t *testing.T) {
+	play(t, replicas, servers(probes(dnstest.After(2*time.Second, servfail), healthy), healthy), func(s *stage) {
+		time.Sleep(2 * time.Second)
+		s.net[0].Set(probes(servfail, healthy))
+		time.Sleep(10 * ms)
+		s.wantStates(health.Up, health.Up)
+		s.logs.take()
+		time.Sleep(5 * time.Second)
+		if logs := s.logs.take(); logs != "" {
+			s.Errorf("the old probes' replies changed a state:\n%s", logs)
+		}
+	})
+}
+
 func TestReplicaThatAnswersOnlyProbesLosesItsShare(t *testing.T) {
 	play(t, replicas, servers(probes(healthy, silent), healthy), func(s *stage) {
 		s.settle()
