@@ -25,7 +25,6 @@ type block struct {
 	resolver *Resolver
 	config   Block
 	zones    []string // sorted, each once
-	debug    bool
 	// cacheLabel is the zones label of the cache's series.
 	cacheLabel string
 
@@ -64,7 +63,7 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 	var z zoneParser
 	tables := make(map[netip.AddrPort][]*route)
 	for _, config := range c.Blocks {
-		b := &block{resolver: r, config: config, debug: c.Debug}
+		b := &block{resolver: r, config: config}
 		for _, rt := range config.Routes {
 			if !rt.Addr.IsValid() || rt.Addr.Port() == 0 {
 				return nil, nil, fmt.Errorf("zone %s needs an address and a port, not %v", rt.Zone, rt.Addr)

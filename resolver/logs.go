@@ -3,9 +3,7 @@ package resolver
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	"github.com/miekg/dns"
@@ -85,25 +83,4 @@ func flushSummaries(blocks []*block) {
 func (req *request) fail(out []byte, err error) []byte {
 	req.route.block.failed(wire.Key(req.Key()), "", err)
 	return req.answerCode(out, dns.RcodeServerFailure)
-}
-
-// rescue, when deferred, makes a panic cost one query and not the process. It
-// appends SERVFAIL to out and sets reply to that.
-func (req *request) rescue(out []byte, reply *[]byte) {
-	if req.route != nil && req.route.block.debug {
-		return
-	}
-	cause := recover()
-	if cause == nil {
-		return
-	}
-	r, query := req.endpoint.resolver, &req.Query
-	if req.detour != nil {
-		query = &req.detour.query
-	}
-	*reply = query.Reject(out, dns.RcodeServerFailure)
-	req.endpoint.unrouted[req.client.Worker].record(req, len(*reply)-len(out), dns.RcodeServerFailure, fromServer, r.now()-req.start)
-	if r.plugins.panics.Inc(); r.errorLogs.Allow() {
-		r.log.Error("recovered from a panic in a query", slog.String("panic", fmt.Sprint(cause)), slog.String("stack", string(debug.Stack())))
-	}
 }

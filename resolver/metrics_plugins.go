@@ -23,7 +23,7 @@ func newPluginMetrics(reg prometheus.Registerer) *pluginMetrics {
 			append([]string{"server", "zone", "class", "type"}, labels...))
 	}
 	return &pluginMetrics{
-		panics: auto.NewCounter(prometheus.CounterOpts{Name: "coredns_panics_total", Help: "Queries that got SERVFAIL because of a panic."}),
+		panics: auto.NewCounter(prometheus.CounterOpts{Name: "coredns_panics_total", Help: "Panics in answering a query, or in reading an upstream's reply."}),
 		translated: auto.NewCounterVec(prometheus.CounterOpts{
 			Name: "coredns_dns64_requests_translated_total", Help: "AAAA queries answered from a lookup for A.",
 		}, []string{"server"}),

@@ -56,6 +56,8 @@ type Resolver struct {
 	plugins   *pluginMetrics
 	// tap, unless nil, is shown every reply that is counted. It must not block.
 	tap atomic.Pointer[func(sighting)]
+	// debug is [Config.Debug].
+	debug atomic.Bool
 
 	_     [64]byte // what is above is read by every hit, and what is below is written by misses
 	crowd crowd
@@ -140,6 +142,7 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 	}
 	replaced := r.blocks
 	r.blocks, r.endpoints = blocks, endpoints
+	r.debug.Store(c.Debug)
 	r.startPlugins(replaced)
 	r.syncPools()
 	for addr, e := range endpoints {

@@ -153,7 +153,8 @@ func (r *Resolver) syncPools() {
 			key := f.poolKey
 			if r.pools[key] == nil {
 				r.pools[key] = &pool{key: key, Pool: race.NewPool(race.Options{
-					Name: key.String(), ForceTCP: key.forceTCP, Dial: r.dialFrom(key.source), Logger: r.log, Metrics: r.metrics.race,
+					Name: key.String(), ForceTCP: key.forceTCP, Dial: r.dialFrom(key.source), Parse: r.parseReply,
+					Logger: r.log, Metrics: r.metrics.race,
 				})}
 			}
 			if f.pool == nil { // an inherited forward is in use, and has this pool already

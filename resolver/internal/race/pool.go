@@ -37,6 +37,8 @@ type Options struct {
 	Name     string
 	ForceTCP bool
 	Dial     Dial
+	// Parse, unless nil, takes the place of [wire.NewAnswer].
+	Parse func(key wire.Key, reply []byte) (*wire.Answer, error)
 	// Logger must not block.
 	Logger  *slog.Logger
 	Metrics *Metrics
@@ -87,6 +89,9 @@ type peer struct {
 
 // NewPool returns a pool with no upstreams.
 func NewPool(o Options) *Pool {
+	if o.Parse == nil {
+		o.Parse = wire.NewAnswer
+	}
 	p := &Pool{
 		Options:  o,
 		born:     time.Now(),

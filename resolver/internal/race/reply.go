@@ -92,7 +92,7 @@ func (r *race) judge(a *attempt, in arrival) (_ health.Outcome, why string) {
 		return health.Continuing, "the server may not know EDNS"
 	}
 
-	answer, err := wire.NewAnswer(r.key, in.reply)
+	answer, err := r.Parse(r.key, in.reply)
 	result := Result{Answer: answer, Codes: codesIn(in.reply)}
 	switch {
 	case wire.Truncated(in.reply):

@@ -1,0 +1,55 @@
+package resolver
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+var errParserPanicked = errors.New("reading it met a bug")
+
+// rescue, when deferred, makes a panic cost one query and not the process. It
+// appends SERVFAIL to out and sets reply to that.
+func (req *request) rescue(out []byte, reply *[]byte) {
+	r, query := req.endpoint.resolver, &req.Query
+	if r.debug.Load() {
+		return
+	}
+	cause := recover()
+	if cause == nil {
+		return
+	}
+	if req.detour != nil {
+		query = &req.detour.query
+	}
+	*reply = query.Reject(out, dns.RcodeServerFailure)
+	req.endpoint.unrouted[req.client.Worker].record(req, len(*reply)-len(out), dns.RcodeServerFailure, fromServer, r.now()-req.start)
+	r.panicked(fmt.Sprint(cause))
+}
+
+// parseReply takes a reply that makes the parser panic for a malformed one. Whoever
+// owns a zone writes its replies, and every node may be sent the same.
+func (r *Resolver) parseReply(key wire.Key, reply []byte) (a *wire.Answer, err error) {
+	defer func() {
+		if r.debug.Load() {
+			return
+		}
+		if cause := recover(); cause != nil {
+			a, err = nil, errParserPanicked
+			r.panicked(fmt.Sprint(cause))
+		}
+	}()
+	return wire.NewAnswer(key, reply)
+}
+
+// panicked must be called while the stack is still that of the panic.
+func (r *Resolver) panicked(cause string) {
+	if r.plugins.panics.Inc(); r.errorLogs.Allow() {
+		r.log.Error("recovered from a panic in a query", slog.String("panic", cause), slog.String("stack", string(debug.Stack())))
+	}
+}
