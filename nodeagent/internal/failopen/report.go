@@ -1,7 +1,6 @@
 package failopen
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -10,47 +9,6 @@ import (
 
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
-
-// A condition is a state that shows in a gauge, and in the log when it changes.
-// Each belongs to one goroutine.
-type condition struct {
-	log          *slog.Logger
-	gauge        prometheus.Gauge
-	reason       string
-	level        slog.Level
-	began, ended string
-	on           bool
-	post         func(Condition, bool)
-}
-
-func (c *condition) set(on bool, details ...slog.Attr) {
-	if on == c.on {
-		return
-	}
-	c.on = on
-	message := c.began
-	for _, detail := range details {
-		message += " (" + detail.String() + ")"
-	}
-	c.post(Condition{c.reason, message}, on)
-	reason := slog.String("reason", c.reason)
-	if on {
-		c.gauge.Set(1)
-		c.log.LogAttrs(context.Background(), c.level, c.began, append([]slog.Attr{reason}, details...)...)
-	} else {
-		c.gauge.Set(0)
-		c.log.LogAttrs(context.Background(), slog.LevelInfo, c.ended, reason)
-	}
-}
-
-// fail makes the condition hold for as long as err is not nil.
-func (c *condition) fail(err error) {
-	if err == nil {
-		c.set(false)
-	} else {
-		c.set(true, slog.String("error", err.Error()))
-	}
-}
 
 // Report is what the operator sees: metrics, and a log line for each change.
 type Report struct {

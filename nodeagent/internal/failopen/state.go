@@ -17,7 +17,7 @@ type State struct {
 	RuleErrors, AddressErrors uint64
 }
 
-// Condition is a reason label of a gauge, and what the log said of it.
+// Condition is a reason label of a gauge, and the log's words for it with the latest cause.
 type Condition struct{ Reason, Message string }
 
 // board holds a State for readers that must not wait for netlink.
@@ -46,8 +46,12 @@ func (b *board) listed(list func(*State) *[]Condition) func(Condition, bool) {
 	return func(c Condition, on bool) {
 		b.update(func(s *State) {
 			conditions := list(s)
-			*conditions = slices.DeleteFunc(*conditions, func(old Condition) bool { return old.Reason == c.Reason })
-			if on {
+			switch at := slices.IndexFunc(*conditions, func(old Condition) bool { return old.Reason == c.Reason }); {
+			case at >= 0 && on:
+				(*conditions)[at] = c
+			case at >= 0:
+				*conditions = slices.Delete(*conditions, at, at+1)
+			case on:
 				*conditions = append(*conditions, c)
 			}
 		})
