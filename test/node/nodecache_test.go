@@ -179,6 +179,23 @@ func TestLeftoversInLegacyIptablesComeWithTheirCommands(t *testing.T) {
 	l.Reach(nodelab.Upstream, l.UDP(), l.TCP(), l.HostNetwork())
 }
 
+func TestLeftoversAreSeenToGoThoughLegacyIptablesCannotBeRead(t *testing.T) {
+	l := newLab(t)
+	rule := fmt.Sprintf("PREROUTING -p udp -d %v --dport 53 -j NOTRACK", nodelab.LocalIPv4)
+	l.shell("iptables-legacy -w -t raw -S; iptables-nft -t raw -A " + rule)
+	c := l.asNodeCache(nodeCacheBase, []string{"-run-dir", "/run/keeldns"})
+	// Only root may read which tables iptables-legacy has.
+	const capabilities = "+net_admin,+net_bind_service"
+	l.Node.Run("chown", "-R", "65532", l.Root)
+	c.Under = append(c.Under, "setpriv", "--reuid=65532", "--regid=65532", "--clear-groups", "--inh-caps="+capabilities, "--ambient-caps="+capabilities)
+	d := l.Launch(c)
+	d.AwaitLog("list the rules of iptables-legacy")
+	d.AwaitLog(`"msg":"serving"`)
+	l.AwaitMetric("keeldns_nodecache_leftover_rules", 1)
+	l.shell("iptables-nft -t raw -D " + rule)
+	l.AwaitMetric("keeldns_nodecache_leftover_rules", 0)
+}
+
 // startStandIn runs the real CoreDNS on node-cache's link. Its answers pass for [nodelab.Second].
 func (l lab) startStandIn() {
 	l.Helper()
