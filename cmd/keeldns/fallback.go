@@ -104,18 +104,13 @@ func knownClusterIPs() []netip.Addr {
 
 // followFallback keeps the rules' backends current until ctx ends.
 func (n *node) followFallback(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-beat.Next(fallbackEvery):
-			if n.updateFallback() && n.withheld.Load() {
-				n.Withhold(false)
-				n.withheld.Store(false)
-				n.daemon.log.Info("the cluster's names have an upstream: taking the node's queries")
-			}
+	beat.Every(ctx, fallbackEvery, func() {
+		if n.updateFallback() && n.withheld.Load() {
+			n.Withhold(false)
+			n.withheld.Store(false)
+			n.daemon.log.Info("the cluster's names have an upstream: taking the node's queries")
 		}
-	}
+	})
 }
 
 // updateFallback gives the rules their backends. It reports whether the cluster's

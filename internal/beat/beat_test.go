@@ -1,6 +1,8 @@
 package beat
 
 import (
+	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +24,24 @@ func TestChoresThatBeganApartFallDueTogether(t *testing.T) {
 		}
 		if gap := (<-Next(long)).Sub(due); gap != long {
 			t.Errorf("a chore that took no time was next due after %v, want %v", gap, long)
+		}
+	})
+}
+
+func TestASlowChoreStaysOnTheBeat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const period = 100 * time.Millisecond
+		began := <-Next(period)
+		ctx, cancel := context.WithTimeout(t.Context(), 550*time.Millisecond)
+		defer cancel()
+		var ran []time.Duration
+		onRuntimeTimer(ctx, period, func() {
+			if ran = append(ran, time.Since(began)); len(ran) == 1 {
+				time.Sleep(250 * time.Millisecond)
+			}
+		})
+		if want := []time.Duration{period, 4 * period, 5 * period}; !slices.Equal(ran, want) {
+			t.Errorf("the chore ran at %v, want %v", ran, want)
 		}
 	})
 }

@@ -119,13 +119,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 
 	var renewer sync.WaitGroup
 	renewer.Go(func() { lease.Renew(ctx, k.plan.leased, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-beat.Next(checkInterval):
-			k.check(time.Now())
-		}
-	}
+	beat.Every(ctx, checkInterval, func() { k.check(time.Now()) })
 	renewer.Wait()
 
 	k.mu.Lock()

@@ -56,7 +56,9 @@ func Renew(ctx context.Context, listeners func() []netip.AddrPort, mark uint32, 
 		}
 	}()
 	packet := []byte(query)
-	for id := uint16(1); ctx.Err() == nil; id++ {
+	var id uint16
+	renew := func() {
+		id++
 		binary.BigEndian.PutUint16(packet, id)
 		var errs error
 		for _, l := range listeners() {
@@ -68,11 +70,11 @@ func Renew(ctx context.Context, listeners func() []netip.AddrPort, mark uint32, 
 			}
 		}
 		report(errs)
-		select {
-		case <-ctx.Done():
-		case <-beat.Next(interval):
-		}
 	}
+	if ctx.Err() == nil {
+		renew()
+	}
+	beat.Every(ctx, interval, renew)
 }
 
 type sender struct {
