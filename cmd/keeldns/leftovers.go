@@ -21,8 +21,7 @@ func (n *node) clearLeftovers() {
 		return
 	}
 	log := n.daemon.log
-	found, unseen := n.findLeftovers()
-	err := unseen
+	found, err := n.findLeftovers()
 	if removable := found.Removable(); !removable.Empty() {
 		if err = errors.Join(err, leftover.Remove(removable)); err == nil {
 			log.Info("removed what NodeLocal DNSCache left", slog.String("removed", removable.String()))
@@ -34,7 +33,7 @@ func (n *node) clearLeftovers() {
 	}
 	if n.left.Store(&found); len(found.Rules) > 0 {
 		log.Warn(leftoverMessage(found), slog.String("fix", strings.Join(found.Commands(), "; ")))
-		n.workers.Go(func() { n.awaitNoLeftovers(n.ctx, unseen) })
+		n.workers.Go(func() { n.awaitNoLeftovers(n.ctx) })
 	}
 }
 
@@ -52,17 +51,14 @@ func (n *node) findLeftovers() (leftover.Found, error) {
 	return found, err
 }
 
-// awaitNoLeftovers follows the rules until they are gone. unseen is why the first
-// look was incomplete, if it was: the same fault again hides none of those it found.
-func (n *node) awaitNoLeftovers(ctx context.Context, unseen error) {
+func (n *node) awaitNoLeftovers(ctx context.Context) {
 	for tick := time.Tick(leftoversEvery); len(n.leftovers().Rules) > 0; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
-			if found, err := n.findLeftovers(); err == nil || unseen != nil && err.Error() == unseen.Error() {
-				n.left.Store(&found)
-			}
+			found, _ := n.findLeftovers() // what it could not read stays as it was
+			n.left.Store(new(found.After(n.leftovers())))
 		}
 	}
 	n.daemon.log.Info("the NOTRACK rules of NodeLocal DNSCache are gone")

@@ -29,7 +29,12 @@ type Found struct {
 	Rules []Rule
 	// shared means that the link has other addresses too, and must stay.
 	shared bool
+	// unread are the tables whose rules could not be listed.
+	unread []ruleset
 }
+
+// ruleset is one of the four tables raw that a node may have.
+type ruleset struct{ legacy, ipv6 bool }
 
 // Rule is a NOTRACK rule in the table raw, for one address and port.
 type Rule struct {
@@ -47,6 +52,17 @@ type Rule struct {
 
 // Empty reports whether nothing was found.
 func (f Found) Empty() bool { return f.Link == "" && len(f.Rules) == 0 }
+
+// After returns f with the rules that an earlier look found where f could not see.
+func (f Found) After(earlier Found) Found {
+	f.Rules = slices.Clone(f.Rules)
+	for _, r := range earlier.Rules {
+		if slices.Contains(f.unread, ruleset{r.Legacy, r.Addr.Is6()}) {
+			f.Rules = append(f.Rules, r)
+		}
+	}
+	return f
+}
 
 // String says what was found.
 func (f Found) String() string {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // Find looks for node-cache's traces of ips or, with none, of any address. It looks
@@ -15,8 +16,15 @@ import (
 func Find(link string, ips []netip.Addr) (Found, error) {
 	found, err := findLink(link, ips)
 	for _, f := range families {
-		for _, list := range []func(family) ([]Rule, error){nftRules, legacyRules} {
+		for _, legacy := range []bool{false, true} {
+			list := nftRules
+			if legacy {
+				list = legacyRules
+			}
 			rules, listErr := list(f)
+			if listErr != nil {
+				found.unread = append(found.unread, ruleset{legacy, f.domain == unix.AF_INET6})
+			}
 			found.Rules = append(found.Rules, slices.DeleteFunc(rules, func(r Rule) bool { return !r.concerns(ips) })...)
 			err = errors.Join(err, listErr)
 		}
