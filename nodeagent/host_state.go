@@ -2,6 +2,7 @@ package nodeagent
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/failopen"
 )
@@ -20,9 +21,35 @@ type HostState struct {
 	Superseded bool
 	// Fallback are the servers in the rules.
 	Fallback []netip.AddrPort
+	// Pods says which of the node's pods the daemon serves.
+	Pods PodState
 	// RuleErrors and AddressErrors count failed attempts to keep each on the node.
 	RuleErrors, AddressErrors uint64
 }
+
+// PodState is what the rules have learned from the queries of the node's pods.
+type PodState struct {
+	// Served counts the pod addresses whose queries go to the daemon.
+	Served int
+	// Left are those that asked within the last minute, and stay with kube-proxy.
+	Left []LeftPod
+	// LastQuery is when a pod's query was last seen to reach the rules, whoever then
+	// answered it. It is zero if none has since the daemon attached.
+	LastQuery time.Time
+}
+
+// LeftPod is a pod address whose queries go the way that they would without keeldns.
+type LeftPod struct {
+	// Link is the node's link by which they come.
+	Link string
+	Addr netip.Addr
+	// Reason is one of [LeftReasons], and Message says what it means.
+	Reason, Message string
+}
+
+// LeftReasons are the stable codes of [LeftPod.Reason]. A pod that is "denied" has no
+// DNS without keeldns either.
+var LeftReasons = []string{"denied", "queries_dropped", "replies_dropped", "rerouted", "kernel"}
 
 // HostCondition is something that an operator should know of.
 type HostCondition struct {
