@@ -22,7 +22,10 @@ func (t Tier) String() string {
 // Upstream is a nameserver as its source describes it.
 type Upstream struct {
 	Addr netip.AddrPort
-	Tier Tier
+	// OtherFamily is a dual-stack server's second address. The resolver never asks it,
+	// but the kernel can send a client's packet only to an address of the same family.
+	OtherFamily netip.AddrPort
+	Tier        Tier
 	// Reason tells an operator why the upstream is not Ready, such as
 	// "node3 is cordoned".
 	Reason string

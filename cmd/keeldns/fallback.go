@@ -69,21 +69,27 @@ func sourceInRules(config *corefile.Config, name string) string {
 
 func within(name, zone string) bool { return zone == "." || dns.IsSubDomain(zone, name) }
 
-// fallbackBackends picks from upstreams, which are in order of preference: of a
-// Service the best tier that answers, and otherwise the first server of each family
-// that does. A ClusterIP is no use, since a packet is translated only once,
+// fallbackBackends picks for each address family from upstreams, which are in order
+// of preference: of a Service the best tier that answers, and otherwise the first
+// server that does. A ClusterIP is no use, since a packet is translated only once,
 // and nor is a server that expects TLS.
 func fallbackBackends(upstreams []health.Status, service bool, clusterIPs []netip.Addr) []netip.AddrPort {
 	var backends []netip.AddrPort
-	var tier health.Tier
+	tierOfFamily := make(map[int]health.Tier) // by the length of its addresses
 	for _, u := range upstreams {
-		ip := u.Addr.Addr()
-		switch {
-		case u.TLS, u.State >= health.Down, u.Tier == health.Fallback, ip.IsLoopback(), slices.Contains(clusterIPs, ip):
-		case len(backends) > 0 && u.Tier != tier:
-		case !service && slices.ContainsFunc(backends, func(b netip.AddrPort) bool { return b.Addr().Is4() == ip.Is4() }):
-		default:
-			backends, tier = append(backends, u.Addr), u.Tier
+		if u.TLS || u.State >= health.Down || u.Tier == health.Fallback {
+			continue
+		}
+		for _, addr := range []netip.AddrPort{u.Addr, u.OtherFamily} {
+			ip := addr.Addr()
+			if !ip.IsValid() || ip.IsLoopback() || slices.Contains(clusterIPs, ip) {
+				continue
+			}
+			tier, found := tierOfFamily[ip.BitLen()]
+			if !found || service && u.Tier == tier {
+				tierOfFamily[ip.BitLen()] = u.Tier
+				backends = append(backends, addr)
+			}
 		}
 	}
 	return backends

@@ -40,6 +40,10 @@ func TestWhichBackendsGoInTheRules(t *testing.T) {
 	}
 	up := func(ip string) health.Status { return status(ip, health.Ready, health.Up) }
 	down, draining := status("10.0.0.9", health.Ready, health.Down), status("10.0.0.3", health.Draining, health.Up)
+	dual := func(s health.Status, ip string) health.Status {
+		s.OtherFamily = netip.AddrPortFrom(netip.MustParseAddr(ip), 53)
+		return s
+	}
 	for _, c := range []struct {
 		service   bool
 		upstreams []health.Status
@@ -47,6 +51,8 @@ func TestWhichBackendsGoInTheRules(t *testing.T) {
 	}{
 		{true, []health.Status{up("10.0.0.1"), down, status("10.0.0.2", health.Ready, health.Suspect), draining}, "[10.0.0.1:53 10.0.0.2:53]"},
 		{true, []health.Status{down, draining}, "[10.0.0.3:53]"},
+		{true, []health.Status{dual(up("10.0.0.1"), "fd00::1"), dual(down, "fd00::9"), dual(draining, "fd00::3")}, "[10.0.0.1:53 [fd00::1]:53]"},
+		{true, []health.Status{up("10.0.0.1"), dual(draining, "fd00::3")}, "[10.0.0.1:53 [fd00::3]:53]"},
 		{true, []health.Status{down, status("10.96.0.11", health.Fallback, health.Up)}, "[]"},
 		{false, []health.Status{up("127.0.0.53"), down, up("10.0.0.1"), up("10.0.0.2"), up("fd00::1")}, "[10.0.0.1:53 [fd00::1]:53]"},
 		{false, []health.Status{up("10.96.0.10")}, "[]"},

@@ -38,17 +38,45 @@ func join(all []Slice, routable func(netip.AddrPort) bool) []*endpoint {
 	}
 	switch has4, has6 := hasRoute(v4, routable), hasRoute(v6, routable); {
 	case has4 && !has6:
-		return v4
+		return pair(v4, v6)
 	case has6 && !has4:
-		return v6
+		return pair(v6, v4)
 	}
 	// Both families work, or the node has no routes yet. A pod that is in
 	// both counts once, by its IPv4 address.
-	pods := make(map[string]bool, len(v4))
-	for _, e := range v4 {
-		pods[e.pod] = true
+	hasIPv4 := byPod(v4)
+	return append(pair(v4, v6), slices.DeleteFunc(v6, func(e *endpoint) bool { return hasIPv4[e.pod] != nil })...)
+}
+
+// pair returns used, each with the address that its pod has among others.
+func pair(used, others []*endpoint) []*endpoint {
+	second := byPod(others)
+	paired := slices.Clone(used)
+	for i, e := range used {
+		if other := second[e.pod]; other != nil {
+			both := *e // a Slice is immutable
+			both.otherFamily = other.addr
+			paired[i] = &both
+		}
 	}
-	return append(v4, slices.DeleteFunc(v6, func(e *endpoint) bool { return e.pod != "" && pods[e.pod] })...)
+	return paired
+}
+
+// byPod indexes the endpoints of one family that name their pod.
+func byPod(family []*endpoint) map[string]*endpoint {
+	pods := make(map[string]*endpoint, len(family))
+	for _, e := range family {
+		rival := pods[e.pod]
+		if e.pod != "" && (rival == nil || compareListings(e, rival) < 0) {
+			pods[e.pod] = e
+		}
+	}
+	return pods
+}
+
+// compareListings orders endpoints by how well they serve, and then by address.
+func compareListings(a, b *endpoint) int {
+	return cmp.Or(cmp.Compare(a.state, b.state), a.addr.Compare(b.addr))
 }
 
 // supersedes settles two listings of one address, which arise when an endpoint
@@ -67,9 +95,7 @@ func supersedes(a, b *endpoint) bool {
 // hasRoute reports whether this node can reach a family. It tries several
 // addresses because the route to a dead node's pods may have been withdrawn.
 func hasRoute(family []*endpoint, routable func(netip.AddrPort) bool) bool {
-	slices.SortFunc(family, func(a, b *endpoint) int {
-		return cmp.Or(cmp.Compare(a.state, b.state), a.addr.Compare(b.addr))
-	})
+	slices.SortFunc(family, compareListings)
 	return slices.ContainsFunc(family[:min(len(family), routeSamples)], func(e *endpoint) bool {
 		return routable(e.addr)
 	})

@@ -150,7 +150,7 @@ func (p *Picker) Plan() Plan {
 		case p.warnings[e.node] != "":
 			passed = addNode(passed, e.node)
 		default:
-			plan.Upstreams = append(plan.Upstreams, health.Upstream{Addr: e.addr, Tier: health.Ready})
+			plan.Upstreams = append(plan.Upstreams, e.upstream(health.Ready, ""))
 			plan.Watch = addNode(plan.Watch, e.node)
 		}
 	}
@@ -169,7 +169,7 @@ func (p *Picker) Plan() Plan {
 	plan.Upstreams = append(plan.Upstreams, p.draining()...)
 	for _, e := range p.lapsed {
 		reason := describe(e) + " is no longer ready"
-		plan.Upstreams = append(plan.Upstreams, health.Upstream{Addr: e.addr, Tier: health.Lapsed, Reason: reason})
+		plan.Upstreams = append(plan.Upstreams, e.upstream(health.Lapsed, reason))
 	}
 	return plan
 }
@@ -179,7 +179,7 @@ func (p *Picker) draining() []health.Upstream {
 	var tier []health.Upstream
 	add := func(e *endpoint, reason string) {
 		if reason != "" && len(tier) < MaxPerTier {
-			tier = append(tier, health.Upstream{Addr: e.addr, Tier: health.Draining, Reason: reason})
+			tier = append(tier, e.upstream(health.Draining, reason))
 		}
 	}
 	for _, e := range p.candidates {
@@ -189,6 +189,10 @@ func (p *Picker) draining() []health.Upstream {
 		add(e, describe(e)+" is terminating")
 	}
 	return tier
+}
+
+func (e *endpoint) upstream(tier health.Tier, reason string) health.Upstream {
+	return health.Upstream{Addr: e.addr, OtherFamily: e.otherFamily, Tier: tier, Reason: reason}
 }
 
 func addNode(nodes []string, node string) []string {

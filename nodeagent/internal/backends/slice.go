@@ -31,6 +31,7 @@ func (s state) serves() bool { return s == ready || s == leaving }
 // endpoint is one address of one backend.
 type endpoint struct {
 	addr               netip.AddrPort
+	otherFamily        netip.AddrPort // set by join, for a dual-stack pod
 	state              state
 	pod                string // "" if the slice does not say
 	node, zone         string // likewise

@@ -139,6 +139,28 @@ func TestJoin(t *testing.T) {
 	}
 }
 
+func TestDualStackBackendKeepsItsOtherAddress(t *testing.T) {
+	only6 := func(a netip.AddrPort) bool { return a.Addr().Is6() }
+	for _, conditions := range []object.EndpointConditions{isReady, isLeaving, isUnready} {
+		for want, routable := range map[string]func(netip.AddrPort) bool{
+			"10.0.0.1:53 [fd00::1]:53": anywhere,
+			"[fd00::1]:53 10.0.0.1:53": only6,
+		} {
+			p := NewPicker(Self{Name: "self"}, routable)
+			for _, now := range []object.EndpointConditions{isReady, conditions} {
+				p.SetSlices([]Slice{
+					parse("IPv4", listing("10.0.0.1", "a", now)),
+					parse("IPv6", listing("fd00::2", "starting", isUnready), listing("fd00::1", "a", now)),
+				})
+			}
+			upstreams := p.Plan().Upstreams
+			if len(upstreams) != 1 || fmt.Sprint(upstreams[0].Addr, upstreams[0].OtherFamily) != want {
+				t.Errorf("got %v, want one backend at %s", upstreams, want)
+			}
+		}
+	}
+}
+
 func TestOnlyABackendThatServedLapses(t *testing.T) {
 	p := NewPicker(Self{Name: "self"}, anywhere)
 	for i, step := range []struct {
