@@ -10,8 +10,11 @@ RACE = $(if $(CI)$(filter 1 darwin,$(shell go env CGO_ENABLED GOOS)),-race,$(war
 TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $$p .}}{{end}}{{range .XTestGoFiles}}{{println $$p .}}{{end}}'
 # The packages with a test file that exists only under the e2e tag.
 E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
+# What "make vm" runs: directories, and a pattern as for "go test -run".
+VM_PACKAGES ?= nodeagent/internal/rules nodeagent/internal/failopen test/node
+VM_RUN      ?= .
 
-.PHONY: help build run test lint fuzz image manifests e2e bench compare failover drain failopen overload soak scale
+.PHONY: help build run test lint fuzz image manifests e2e vm bench compare failover drain failopen overload soak scale
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "%-9s %s\n", $$1, $$2 }' Makefile
@@ -47,6 +50,9 @@ manifests: ## Render the plain manifests in deploy from the Helm chart
 
 e2e: image ## Run the tests that need root, those on a real cluster among them
 	go test -tags e2e -p 1 -count=1 -timeout 40m -v $(E2EFLAGS) $(E2E_PACKAGES)
+
+vm: ## Run the node tests on Debian's Linux 6.1, in qemu
+	TOOLS='$(TOOLS)' test/vm/test.sh '$(value VM_RUN)' $(VM_PACKAGES)
 
 bench: ## Run the Go benchmarks of the hot path, for benchstat
 	go test -run '^$$' -bench . -benchmem -count 6 ./resolver/... ./health/...

@@ -38,7 +38,12 @@ var programs string
 func Program() string { return filepath.Join(programs, "keeldns") }
 
 // Main builds keeldns and a glibc client, runs the tests, and returns their exit code.
+// If NODELAB_PROGRAMS names a directory, the two are taken from there instead.
 func Main(m *testing.M) int {
+	programs = os.Getenv("NODELAB_PROGRAMS")
+	if programs != "" {
+		return m.Run()
+	}
 	var err error
 	if programs, err = os.MkdirTemp("", "nodelab"); err != nil {
 		fmt.Fprintln(os.Stderr, err)
