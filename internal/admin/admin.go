@@ -3,6 +3,7 @@
 //
 // Two instances may share a directory, so each has a socket of its own there, named
 // by when it started. A command talks to the newest that is running.
+// Directories and sockets that another user may have planted are passed over.
 package admin
 
 import (
@@ -12,8 +13,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -25,7 +24,7 @@ const suffix = ".sock"
 // DefaultDir is where this user's daemons keep their sockets.
 func DefaultDir() string {
 	if uid := os.Geteuid(); uid != 0 {
-		return filepath.Join(os.TempDir(), fmt.Sprint("keeldns-", uid))
+		return userDir(uid)
 	}
 	// A pod with a read-only root and no volume there still has a /dev/shm of its own.
 	if _, err := os.Stat("/run/keeldns"); err != nil && unix.Access("/run", unix.W_OK) != nil {
@@ -34,22 +33,16 @@ func DefaultDir() string {
 	return "/run/keeldns"
 }
 
+func userDir(uid int) string { return filepath.Join(os.TempDir(), fmt.Sprint("keeldns-", uid)) }
+
 // Listen opens a new socket in dir, and removes those that killed daemons left.
 // Closing it removes the socket, and dir too if Listen made it and it is empty.
 func Listen(dir string) (net.Listener, error) {
-	err := os.Mkdir(dir, 0o700)
-	made := err == nil
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, err
-	}
-	info, err := os.Stat(dir)
+	removeDead(dir)
+	dir, made, err := ownDir(dir)
 	if err != nil {
 		return nil, err
 	}
-	if owner := info.Sys().(*syscall.Stat_t).Uid; owner != 0 && int(owner) != os.Geteuid() {
-		return nil, fmt.Errorf("%s belongs to another user", dir)
-	}
-	removeDead(dir)
 
 	// It gets its name only once it listens, and is closed to others.
 	path := filepath.Join(dir, fmt.Sprintf("%016x", time.Now().UnixNano()))
@@ -71,7 +64,9 @@ func Listen(dir string) (net.Listener, error) {
 // Tidy removes the sockets that killed daemons left in dir, and dir if it is empty.
 func Tidy(dir string) {
 	removeDead(dir)
-	_ = syscall.Rmdir(dir) // it is in use, or not there
+	for _, each := range trustedDirs(dir) {
+		_ = syscall.Rmdir(each) // it is in use
+	}
 }
 
 func removeDead(dir string) {
@@ -100,16 +95,4 @@ func (l *listener) Close() error {
 		os.Remove(path)
 	}
 	return err
-}
-
-// sockets lists the sockets in dir, newest first.
-func sockets(dir string) []string {
-	entries, _ := os.ReadDir(dir) // a directory that cannot be read has none for us
-	var paths []string
-	for _, e := range slices.Backward(entries) {
-		if stamp, ours := strings.CutSuffix(e.Name(), suffix); ours && len(stamp) == 16 && e.Type() == fs.ModeSocket {
-			paths = append(paths, filepath.Join(dir, e.Name()))
-		}
-	}
-	return paths
 }

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -63,7 +65,8 @@ func Do(ctx context.Context, dir, method, path string) (string, error) {
 
 func dial(ctx context.Context, dir string) (net.Conn, error) {
 	denied := fmt.Errorf("only the daemon's user may open its socket in %s: %w", dir, fs.ErrPermission)
-	for _, socket := range sockets(dir) {
+	trusted := sockets(dir)
+	for _, socket := range trusted {
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", socket)
 		if errors.Is(err, fs.ErrPermission) {
 			return nil, denied
@@ -71,8 +74,14 @@ func dial(ctx context.Context, dir string) (net.Conn, error) {
 			return conn, err
 		}
 	}
-	if _, err := os.ReadDir(dir); errors.Is(err, fs.ErrPermission) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrPermission) {
 		return nil, denied
+	}
+	for _, e := range entries {
+		if path := filepath.Join(dir, e.Name()); e.Type() == fs.ModeSocket && !slices.Contains(trusted, path) {
+			return nil, fmt.Errorf("the socket in %s is another user's, and only the daemon's user may open it: %w", dir, fs.ErrPermission)
+		}
 	}
 	return nil, fmt.Errorf("no keeldns of this user is running with -run-dir %s", dir)
 }

@@ -3,7 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"maps"
 	"net/http"
 	"net/netip"
 	"os"
@@ -113,11 +112,12 @@ func (e *exam) readClaims() {
 		return
 	}
 	e.setup = setup{source: "a running keeldns", installed: true, unread: skip("its process is hidden from here")}
-	for _, addr := range slices.SortedFunc(maps.Values(e.node.claims), netip.AddrPort.Compare) {
-		if ip := addr.Addr(); addr.Port() == dnsPort && !ip.IsLoopback() && !ip.IsUnspecified() {
+	for _, claim := range e.node.claims {
+		if ip := claim.Addr.Addr(); claim.Addr.Port() == dnsPort && !ip.IsLoopback() && !ip.IsUnspecified() {
 			e.setup.localIPs = append(e.setup.localIPs, ip)
 		}
 	}
+	slices.SortFunc(e.setup.localIPs, netip.Addr.Compare)
 	e.setup.localIPs = slices.Compact(e.setup.localIPs)
 }
 

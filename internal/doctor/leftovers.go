@@ -41,11 +41,11 @@ func (e *exam) leftovers(_ context.Context, r *result) error {
 		addrs = append(addrs, rule.Addr)
 	}
 	for _, s := range e.node.sockets {
-		if s.addr.Port() != dnsPort || !slices.Contains(addrs, s.addr.Addr()) {
+		if s.Addr.Port() != dnsPort || !slices.Contains(addrs, s.Addr.Addr()) {
 			continue
 		}
 		p := e.node.holder(s)
-		if p != nil && !e.node.isDaemon(*p) || p == nil && !e.node.claimed(s.sameAddress) {
+		if p != nil && !e.node.isDaemon(*p) || p == nil && !e.node.claimed(func(a netip.AddrPort) bool { return a == s.Addr }) {
 			r.note("it is running")
 			return nil
 		}

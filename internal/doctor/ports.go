@@ -11,6 +11,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/handover"
 	"github.com/keeldns/keeldns/internal/hostdns"
+	"github.com/keeldns/keeldns/internal/socktable"
 )
 
 // httpAddresses are those of metrics, health and the like.
@@ -45,36 +46,36 @@ func (e *exam) ports(_ context.Context, r *result) error {
 	if e.setup.intercepts() {
 		served = append(served, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), hostdns.InterceptPort))
 	}
-	running := e.node.claimed(func(a netip.AddrPort) bool { return slices.Contains(served, a) })
+	running := e.node.daemonUsers(func(a netip.AddrPort) bool { return slices.Contains(served, a) })
 	for _, addr := range served {
-		e.clash(r, addr, e.node.claimed(func(a netip.AddrPort) bool { return handover.Overlap(a, addr) }), "UDP", "TCP")
+		e.clash(r, addr, e.node.daemonUsers(func(a netip.AddrPort) bool { return handover.Overlap(a, addr) }), socktable.UDP, socktable.TCP)
 	}
 	for _, addr := range e.setup.httpAddresses() {
-		e.clash(r, addr, running, "TCP")
+		e.clash(r, addr, running, socktable.TCP)
 	}
 	r.note(listed(texts(append(served, e.setup.httpAddresses()...))))
 	return nil
 }
 
 // clash reports the sockets in the way of addr that are not keeldns's. One whose
-// process is hidden is taken to be keeldns's if that is expected there.
-func (e *exam) clash(r *result, addr netip.AddrPort, expected bool, protocols ...string) {
+// process is hidden is taken to be keeldns's if it belongs to an expected user.
+func (e *exam) clash(r *result, addr netip.AddrPort, expected []socktable.UID, protocols ...socktable.Protocol) {
 	var held []string
 	var nodeCache bool
 	for _, s := range e.node.sockets {
 		// 0.0.0.0 is IPv4's alone, unless it is ours, which means both families.
-		apart := s.addr.Addr().Is4() && addr.Addr().Is6() && !addr.Addr().IsUnspecified()
-		if apart || !slices.Contains(protocols, s.protocol) || !handover.Overlap(s.addr, addr) {
+		apart := s.Addr.Addr().Is4() && addr.Addr().Is6() && !addr.Addr().IsUnspecified()
+		if apart || !slices.Contains(protocols, s.Protocol) || !handover.Overlap(s.Addr, addr) {
 			continue
 		}
-		who := "a process that is hidden from here"
+		who := fmt.Sprintf("a process of user %d that is hidden from here", s.Owner)
 		switch p := e.node.holder(s); {
-		case p == nil && expected, p != nil && e.node.isDaemon(*p):
+		case p == nil && slices.Contains(expected, s.Owner), p != nil && e.node.isDaemon(*p):
 			continue
 		case p != nil:
 			who, nodeCache = p.String(), nodeCache || p.name == "node-cache"
 		}
-		if text := fmt.Sprintf("%s holds %s %v", who, s.protocol, s.addr); !slices.Contains(held, text) {
+		if text := fmt.Sprintf("%s holds %s %v", who, s.Protocol, s.Addr); !slices.Contains(held, text) {
 			held = append(held, text)
 		}
 	}

@@ -1,11 +1,8 @@
 package doctor
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -18,6 +15,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/handover"
 	"github.com/keeldns/keeldns/internal/hostfile"
+	"github.com/keeldns/keeldns/internal/socktable"
 )
 
 const ownNet = "/proc/self/net"
@@ -26,28 +24,19 @@ const ownNet = "/proc/self/net"
 // what keeps doctor from taking a query or a port from anyone.
 type node struct {
 	root    string
-	sockets []socket
-	// claims are the addresses on which a keeldns listens, by the claim's inode.
-	claims map[string]netip.AddrPort
+	sockets []socktable.Listener
+	// claims say where a keeldns listens. They are by their inode.
+	claims map[uint64]handover.Claim
 	// processes are those in our network namespace that we may see.
 	processes    []process
 	inPodNetwork bool
 }
 
-// socket is a bound UDP socket or a TCP listener.
-type socket struct {
-	protocol string
-	addr     netip.AddrPort
-	inode    string
-}
-
-func (s socket) sameAddress(addr netip.AddrPort) bool { return s.addr == addr }
-
 type process struct {
 	dir, name string
 	args      arguments
 	// sockets are inodes. Without privilege, another user's process shows none.
-	sockets []string
+	sockets map[uint64]bool
 }
 
 func (p process) String() string { return fmt.Sprintf("%s (pid %s)", p.name, filepath.Base(p.dir)) }
@@ -77,7 +66,7 @@ func findNode(o Options) (n *node, why string, err error) {
 			return nil, "", fmt.Errorf("-host-root: %w", err)
 		}
 	}
-	n = &node{root: o.HostRoot, claims: map[string]netip.AddrPort{}}
+	n = &node{root: o.HostRoot, claims: map[uint64]handover.Claim{}}
 	if err := n.readSockets(); err != nil {
 		return nil, "", fmt.Errorf("list this machine's sockets: %w", err)
 	}
@@ -102,52 +91,12 @@ func (n *node) has(path string) bool {
 }
 
 func (n *node) readSockets() error {
-	const tcpListen = "0A"
-	for _, table := range []string{"udp", "udp6", "tcp", "tcp6"} {
-		err := eachRow(ownNet+"/"+table, func(fields []string) {
-			if len(fields) < 10 || table[:3] == "tcp" && fields[3] != tcpListen {
-				return
-			}
-			if addr, ok := parseSocketAddress(fields[1]); ok {
-				n.sockets = append(n.sockets, socket{strings.ToUpper(table[:3]), addr, fields[9]})
-			}
-		})
-		if withoutIPv6 := strings.HasSuffix(table, "6") && errors.Is(err, os.ErrNotExist); err != nil && !withoutIPv6 {
-			return err
-		}
-	}
-	return eachRow(ownNet+"/unix", func(fields []string) {
-		if len(fields) == 8 {
-			if addr, ok := handover.Claimed(fields[7]); ok {
-				n.claims[fields[6]] = addr
-			}
-		}
-	})
-}
-
-func eachRow(path string, visit func(fields []string)) error {
-	table, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer table.Close()
-	lines := bufio.NewScanner(table)
-	for lines.Scan() {
-		visit(strings.Fields(lines.Text()))
-	}
-	return lines.Err()
-}
-
-// parseSocketAddress reads "0100007F:0035": 32-bit words in the machine's byte order.
-func parseSocketAddress(text string) (netip.AddrPort, bool) {
-	words, portText, _ := strings.Cut(text, ":")
-	raw, err := hex.DecodeString(words)
-	port, portErr := strconv.ParseUint(portText, 16, 16)
-	for word := range slices.Chunk(raw[:len(raw)&^3], 4) {
-		binary.NativeEndian.PutUint32(word, binary.BigEndian.Uint32(word))
-	}
-	ip, ok := netip.AddrFromSlice(raw)
-	return netip.AddrPortFrom(ip.Unmap(), uint16(port)), ok && err == nil && portErr == nil
+	keep := func(s socktable.Listener) { n.sockets = append(n.sockets, s) }
+	return errors.Join(
+		socktable.EachListener(socktable.UDP, keep),
+		socktable.EachListener(socktable.TCP, keep),
+		handover.EachClaim(func(c handover.Claim) { n.claims[c.Inode] = c }),
+	)
 }
 
 // readProcesses prefers the node's /proc, if that is under the root. A process that
@@ -168,12 +117,14 @@ func (n *node) readProcesses() {
 			continue
 		}
 		args := strings.Split(string(bytes.TrimSuffix(cmdline, []byte{0})), "\x00")
-		p := process{dir: dir, name: filepath.Base(args[0]), args: args[1:]}
+		p := process{dir: dir, name: filepath.Base(args[0]), args: args[1:], sockets: map[uint64]bool{}}
 		files, _ := os.ReadDir(dir + "/fd")
 		for _, file := range files {
 			target, _ := os.Readlink(dir + "/fd/" + file.Name())
-			if number, ok := strings.CutPrefix(target, "socket:["); ok {
-				p.sockets = append(p.sockets, strings.TrimSuffix(number, "]"))
+			number, isSocket := strings.CutPrefix(target, "socket:[")
+			socket, err := strconv.ParseUint(strings.TrimSuffix(number, "]"), 10, 64)
+			if isSocket && err == nil {
+				p.sockets[socket] = true
 			}
 		}
 		n.processes = append(n.processes, p)
@@ -191,13 +142,25 @@ func (n *node) process(name string) *process {
 	return n.find(func(p process) bool { return p.name == name })
 }
 
-func (n *node) holder(s socket) *process {
-	return n.find(func(p process) bool { return slices.Contains(p.sockets, s.inode) })
+func (n *node) holder(s socktable.Listener) *process {
+	return n.find(func(p process) bool { return p.sockets[s.Inode] })
 }
 
 // isDaemon reports whether p is a keeldns that serves, whatever it is called.
 func (n *node) isDaemon(p process) bool {
-	return slices.ContainsFunc(p.sockets, func(inode string) bool { return n.claims[inode].IsValid() })
+	for inode := range p.sockets {
+		if claim, ok := n.claims[inode]; ok {
+			return claim.Owner != socktable.Unknown || n.hasPrivilegedSocket(p)
+		}
+	}
+	return false
+}
+
+// hasPrivilegedSocket reports whether p has a socket that no unprivileged stranger could.
+func (n *node) hasPrivilegedSocket(p process) bool {
+	return slices.ContainsFunc(n.sockets, func(s socktable.Listener) bool {
+		return p.sockets[s.Inode] && (s.Owner.Trusted() || socktable.Privileged(s.Addr.Port()))
+	})
 }
 
 // daemon returns a running keeldns, and one that serves pods before one that does not.
@@ -206,11 +169,20 @@ func (n *node) daemon() *process {
 	return cmp.Or(forPods, n.find(n.isDaemon))
 }
 
-func (n *node) claimed(match func(netip.AddrPort) bool) bool {
-	for _, addr := range n.claims {
-		if match(addr) {
-			return true
+// daemonUsers returns the owners of the UDP sockets on the claimed addresses that match.
+func (n *node) daemonUsers(match func(netip.AddrPort) bool) (users []socktable.UID) {
+	claimed := map[netip.AddrPort]bool{}
+	for _, claim := range n.claims {
+		claimed[claim.Addr] = match(claim.Addr)
+	}
+	for _, s := range n.sockets {
+		wildcard := netip.AddrPortFrom(netip.IPv4Unspecified(), s.Addr.Port())
+		if s.Protocol == socktable.UDP && (claimed[s.Addr] || s.Addr.Addr().IsUnspecified() && claimed[wildcard]) {
+			users = append(users, s.Owner)
 		}
 	}
-	return false
+	return users
 }
+
+// claimed reports whether a keeldns listens on an address that matches.
+func (n *node) claimed(match func(netip.AddrPort) bool) bool { return len(n.daemonUsers(match)) > 0 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keeldns/keeldns/internal/kubeapi"
+	"github.com/keeldns/keeldns/internal/socktable"
 )
 
 const (
@@ -67,7 +68,7 @@ func (e *exam) proxy(ctx context.Context, r *result) error {
 }
 
 func (n *node) hasKubeProxy() bool {
-	return n.process("kube-proxy") != nil || slices.ContainsFunc(n.sockets, func(s socket) bool { return s.addr.Port() == kubeProxyPort })
+	return n.process("kube-proxy") != nil || slices.ContainsFunc(n.sockets, func(s socktable.Listener) bool { return s.Addr.Port() == kubeProxyPort })
 }
 
 func (e *exam) ipvsOnNode(r *result, all []link) {

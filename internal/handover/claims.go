@@ -14,9 +14,10 @@ import (
 	"sync"
 )
 
-// A claim is an abstract Unix socket named claimPrefix, an address, "/" and the
-// instance. Everything in the network namespace can see it, and the kernel drops
-// it however the process ends. Other versions read these names, so they are fixed.
+// A claim is an abstract Unix socket named claimPrefix, an address, "/", the instance
+// and a random end, so that nobody can take the name first. Everything in the network
+// namespace can see it, and the kernel drops it however the process ends. Other
+// versions read these names, so they are fixed as far as the last "/".
 const claimPrefix = "@keeldns/listen/"
 
 // Claims says on which addresses this instance listens. It is safe for concurrent use.
@@ -44,7 +45,7 @@ func (c *Claims) Set(addrs []netip.AddrPort) error {
 	}
 	for _, addr := range addrs {
 		if c.held[addr] == nil {
-			claim, err := publish(claimPrefix + addr.String() + "/" + c.instance)
+			claim, err := publish(claimPrefix + addr.String() + "/" + c.instance + rand.Text()[:12])
 			if err != nil {
 				return err
 			}
@@ -55,33 +56,28 @@ func (c *Claims) Set(addrs []netip.AddrPort) error {
 }
 
 // Others returns the addresses, in the way of any of ours, on which another
-// instance listens. A claim counts only while its port is taken, since any process
-// could make one.
+// instance listens. A claim counts only once its port is taken. A plausible one is
+// enough: what is in our way and is no keeldns keeps us from binding in any case.
 func (c *Claims) Others(ours ...netip.AddrPort) []netip.AddrPort {
 	var others []netip.AddrPort
-	for _, name := range published(claimPrefix) {
-		text, instance, _ := strings.Cut(name, "/")
-		addr, err := netip.ParseAddrPort(text)
-		if err == nil && instance != c.instance && !slices.Contains(others, addr) &&
-			slices.ContainsFunc(ours, func(a netip.AddrPort) bool { return Overlap(a, addr) }) && taken(addr) {
-			others = append(others, addr)
+	// If none can be read, a port in use is an error, as it is for a stranger.
+	_ = eachPlausible(func(claim Claim) {
+		inTheWay := slices.ContainsFunc(ours, func(a netip.AddrPort) bool { return Overlap(a, claim.Addr) })
+		if inTheWay && !strings.HasPrefix(claim.instance, c.instance) && !slices.Contains(others, claim.Addr) {
+			others = append(others, claim.Addr)
 		}
-	}
-	return others
+	})
+	return slices.DeleteFunc(others, func(addr netip.AddrPort) bool { return !taken(addr) })
 }
-
-// AnyClaimed reports whether any instance on this host listens, or is about to.
-func AnyClaimed() bool { return len(published(claimPrefix)) > 0 }
 
 // Shared reports whether another instance has a socket in the way of addr.
 func (c *Claims) Shared(addr netip.AddrPort) bool { return len(c.Others(addr)) > 0 }
 
-// Claimed returns the address that an abstract Unix socket's name claims, if it is a claim.
-func Claimed(socket string) (netip.AddrPort, bool) {
-	name, ok := strings.CutPrefix(socket, claimPrefix)
-	text, _, _ := strings.Cut(name, "/")
-	addr, err := netip.ParseAddrPort(text)
-	return addr, ok && err == nil
+// AnyClaimed reports whether any instance on this host listens, or is about to.
+func AnyClaimed() bool {
+	var found bool
+	err := EachClaim(func(Claim) { found = true })
+	return found || err != nil // in doubt, nothing is cleaned up
 }
 
 // Overlap reports whether sockets bound to a and b are in each other's way.

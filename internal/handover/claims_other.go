@@ -11,5 +11,4 @@ import (
 // queries. Elsewhere no claim is seen, and a port in use is an error.
 
 func publish(string) (io.Closer, error) { return io.NopCloser(nil), nil }
-func published(string) []string         { return nil }
 func taken(netip.AddrPort) bool         { return false }

@@ -11,13 +11,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -35,7 +32,7 @@ func TestMain(m *testing.M) {
 	case "node-cache", "dnsmasq", "exporter":
 		err = hold(os.Args[1:])
 	case "without-netfilter":
-		err = withoutNetfilter(os.Args[1:])
+		err = nodelab.ExecWithoutNetlink(unix.NETLINK_NETFILTER, os.Args[1:])
 	default:
 		os.Exit(nodelab.Main(m))
 	}
@@ -60,28 +57,6 @@ func hold(addrs []string) error {
 	fmt.Println("started")
 	time.Sleep(10 * time.Minute)
 	return os.ErrDeadlineExceeded
-}
-
-// withoutNetfilter runs a command that gets, for a netfilter socket, the error of a
-// kernel built without one.
-func withoutNetfilter(command []string) error {
-	const number, firstArgument, thirdArgument = 0, 16, 32 // in seccomp_data, little-endian
-	load := func(offset uint32) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
-	}
-	unless := func(value uint32, skip uint8) unix.SockFilter {
-		return unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: value, Jf: skip}
-	}
-	filter := []unix.SockFilter{
-		load(number), unless(unix.SYS_SOCKET, 5), load(firstArgument), unless(unix.AF_NETLINK, 3), load(thirdArgument), unless(unix.NETLINK_NETFILTER, 1),
-		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPROTONOSUPPORT)}, {Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
-	}
-	runtime.LockOSThread()
-	program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(program))); errno != 0 {
-		return errno
-	}
-	return syscall.Exec(command[0], command, os.Environ())
 }
 
 type lab struct {

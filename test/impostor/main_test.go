@@ -1,0 +1,133 @@
+//go:build e2e && linux
+
+// Package impostor runs keeldns on a node made of namespaces, on which the user nobody
+// takes the names by which one keeldns knows another. It needs root.
+package impostor
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+const nobody = 65534
+
+// Under these names, the test binary plays another program.
+func TestMain(m *testing.M) {
+	var err error
+	switch filepath.Base(os.Args[0]) {
+	case "impostor":
+		err = pose(os.Args[1:])
+	case "without-unix-diag":
+		err = nodelab.ExecWithoutNetlink(unix.NETLINK_SOCK_DIAG, os.Args[1:])
+	default:
+		os.Exit(nodelab.Main(m))
+	}
+	fmt.Fprintln(os.Stderr, err)
+	os.Exit(1)
+}
+
+// copies is how many sockets a name that ends in "*" stands for.
+const copies = 5000
+
+// pose becomes nobody, and holds sockets until it is killed. Each is "NETWORK=ADDRESS".
+func pose(sockets []string) error {
+	if err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 2 * copies, Max: 2 * copies}); err != nil {
+		return err
+	}
+	if err := syscall.Setuid(nobody); err != nil {
+		return err
+	}
+	for _, socket := range sockets {
+		network, address, _ := strings.Cut(socket, "=")
+		addresses := []string{address}
+		if stem, many := strings.CutSuffix(address, "*"); many {
+			for i := range copies {
+				addresses = append(addresses, stem+strconv.Itoa(i))
+			}
+		}
+		for _, each := range addresses {
+			release, err := hold(network, each)
+			if err != nil {
+				return err
+			}
+			defer release() //nolint:errcheck // it keeps the socket from the collector
+		}
+	}
+	fmt.Println("started")
+	time.Sleep(10 * time.Minute)
+	return os.ErrDeadlineExceeded
+}
+
+func hold(network, address string) (release func() error, err error) {
+	if network == "tcp" || network == "unix" {
+		l, err := net.Listen(network, address)
+		return func() error { return l.Close() }, err
+	}
+	c, err := net.ListenPacket(network, address)
+	return func() error { return c.Close() }, err
+}
+
+type lab struct {
+	*nodelab.Lab
+	// under is a command that runs keeldns.
+	under []string
+}
+
+func newLab(t *testing.T) *lab {
+	t.Parallel()
+	return &lab{Lab: nodelab.New(t)}
+}
+
+// onEachKernel runs test as things are, and as on a kernel that does not say who owns a Unix socket.
+func onEachKernel(t *testing.T, test func(*lab)) {
+	t.Parallel()
+	t.Run("with unix_diag", func(t *testing.T) { test(newLab(t)) })
+	t.Run("without unix_diag", func(t *testing.T) {
+		l := newLab(t)
+		l.under = []string{l.disguise("without-unix-diag")}
+		test(l)
+	})
+}
+
+// disguise returns the path of this binary under another name.
+func (l *lab) disguise(name string) string {
+	l.Helper()
+	self, err := os.Executable()
+	l.Must(err)
+	path := filepath.Join(l.TempDir(), name)
+	l.Must(os.Symlink(self, path))
+	return path
+}
+
+func (l *lab) impostor(sockets ...string) *nodelab.Process {
+	l.Helper()
+	p := l.Spawn(l.Command(l.disguise("impostor"), sockets...))
+	p.AwaitLog("started")
+	return p
+}
+
+func (l *lab) spawn(args ...string) *nodelab.Process {
+	l.Helper()
+	words := slices.Concat(l.under, []string{nodelab.Program()}, args)
+	return l.Spawn(l.Command(words[0], words[1:]...))
+}
+
+// output runs a command to its end, however it fares.
+func (l *lab) output(args ...string) string {
+	l.Helper()
+	p := l.spawn(args...)
+	p.Wait()
+	return p.Log()
+}
