@@ -11,7 +11,7 @@ metadata:
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: keeldns-275d607769
+  name: keeldns-344e6bd85f
   namespace: kube-system
   labels: {app.kubernetes.io/part-of: keeldns}
 immutable: true
@@ -24,6 +24,7 @@ data:
         loop
         cache {
             denial 10000 5
+            serve_stale 1h verify 5s # only once cluster DNS has failed the query, or gone silent
         }
         prometheus :9253
     }
@@ -84,10 +85,10 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A node's old pod serves until the new one is ready, which it never is if it would
-      # answer worse. A dead node does not stall a surge.
-      maxSurge: 10%
-      maxUnavailable: 0
+      # The new pod takes the old one's room, so no workload is preempted. Cluster DNS serves
+      # the node until that pod is ready, which it never is if it would answer worse.
+      maxSurge: 0
+      maxUnavailable: 10%
   template:
     metadata:
       labels:
@@ -105,6 +106,13 @@ spec:
       imagePullSecrets: []
       nodeSelector:
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
       - operator: Exists
       containers:
@@ -128,7 +136,7 @@ spec:
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
         # No ports are declared: on the host's network each would become a hostPort, and
-        # the new pod of a rollout could not be scheduled beside the old one.
+        # the new pod of a surge could not be scheduled beside the old one.
         resources:
           limits:
             memory: 128Mi
@@ -150,6 +158,6 @@ spec:
         - {name: run, mountPath: /run/keeldns}
       volumes:
       - name: config
-        configMap: {name: keeldns-275d607769}
+        configMap: {name: keeldns-344e6bd85f}
       - name: run
         emptyDir: {medium: Memory, sizeLimit: 1Mi}

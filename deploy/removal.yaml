@@ -1,5 +1,15 @@
 # Rendered from the Helm chart by deploy/render.sh. Do not edit: see docs/install.md.
 ---
+# On a node at its limit of pods, the removal's is next in line for keeldns's place, and
+# preempts no workload to get one sooner.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: keeldns-removal
+  labels: {app.kubernetes.io/part-of: keeldns}
+value: 1000000000
+preemptionPolicy: Never
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -59,11 +69,18 @@ spec:
     spec:
       serviceAccountName: keeldns-removal
       automountServiceAccountToken: false
-      priorityClassName: system-node-critical
+      priorityClassName: keeldns-removal
       hostNetwork: true
       dnsPolicy: Default
       imagePullSecrets: []
       nodeSelector: {kubernetes.io/os: linux}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
       - operator: Exists
       containers:
@@ -103,6 +120,7 @@ spec:
       labels: {app.kubernetes.io/name: keeldns-removal-report}
     spec:
       serviceAccountName: keeldns-removal
+      priorityClassName: keeldns-removal
       restartPolicy: Never
       dnsPolicy: Default
       imagePullSecrets: []

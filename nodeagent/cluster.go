@@ -31,6 +31,9 @@ type ClusterConfig struct {
 	// NodeName is this node's name. Off-cluster it may be "", and backends are
 	// then ranked by the host name.
 	NodeName string
+	// PodName, unless "", is the name of this DaemonSet pod. The DaemonSet's pods are
+	// never backends, though a Service may select them by a label that they share.
+	PodName string
 	// DrainTaints are taint keys that count as warnings, besides the built-in ones.
 	DrainTaints []string
 	// PreferLocal ranks backends on this node first and those in its zone
@@ -54,6 +57,7 @@ type Cluster struct {
 	client       *kube.Client
 	self         backends.Self
 	nodeName     string
+	podName      string
 	drainTaints  []string
 	startupTaint string
 	optional     string
@@ -105,6 +109,7 @@ func NewCluster(config ClusterConfig) (*Cluster, error) {
 	c := &Cluster{
 		self:         backends.Self{Name: name, PreferLocal: config.PreferLocal},
 		nodeName:     config.NodeName,
+		podName:      config.PodName,
 		drainTaints:  slices.Clone(config.DrainTaints),
 		startupTaint: config.StartupTaint,
 		optional:     config.Optional,

@@ -49,7 +49,7 @@ func (f *follower) run(ctx context.Context, namespace, service string) {
 	// Only the latest slices are queued, so churn cannot hold up a warning.
 	latest := make(chan []backends.Slice, 1)
 	workers.Go(func() {
-		c.client.WatchSlices(ctx, namespace, service, func(all []backends.Slice) {
+		c.client.WatchSlices(ctx, namespace, service, c.podName, func(all []backends.Slice) {
 			select {
 			case <-latest:
 			default:

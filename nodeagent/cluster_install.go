@@ -34,7 +34,7 @@ func (c *Cluster) RemoveStartupTaint(ctx context.Context) {
 	})
 }
 
-// Census sorts the cluster's Linux Nodes, by name, by how far a DaemonSet has got.
+// Census sorts the Nodes that can run keeldns, by name, by how far a DaemonSet has got.
 type Census struct {
 	// Done have a ready pod. Of the rest, Pending are Ready and Unreachable are not.
 	Done, Pending, Unreachable []string

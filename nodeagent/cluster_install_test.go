@@ -48,6 +48,13 @@ func TestCensusReadsEveryPage(t *testing.T) {
 		add(fmt.Sprint("a", i), "linux", "True")
 	}
 	add("windows", "windows", "True")
+	for name, label := range map[string]string{
+		"fargate": `"eks.amazonaws.com/compute-type": "fargate"`, "auto": `"eks.amazonaws.com/compute-type": "auto"`, "virtual": `"type": "virtual-kubelet"`,
+	} {
+		add(name, "linux", "True")
+		s.patchNode(name, `{"metadata": {"labels": {`+label+`}}}`)
+	}
+	s.patchNode("a0", `{"metadata": {"labels": {"eks.amazonaws.com/compute-type": "hybrid"}}}`)
 	add("y", "linux", "False")
 	add("z", "linux", "Unknown")
 

@@ -50,6 +50,9 @@ func (o *options) flagSet() *flag.FlagSet {
 		return nil
 	})
 	flags.Func("localip", "serve the node on these comma-separated `addresses`, and fail open; needs CAP_NET_ADMIN", eachItem(func(item string) error {
+		if err := unexpandedService(item); err != nil {
+			return err
+		}
 		ip, err := netip.ParseAddr(item)
 		if ip = ip.Unmap(); err == nil && !slices.Contains(o.localIPs, ip) {
 			o.localIPs = append(o.localIPs, ip)
@@ -89,6 +92,12 @@ func setMark(mark *uint32) func(string) error {
 }
 
 func (o *options) setClusterDNS(text string) (err error) {
+	if text == "" {
+		return errors.New("the address is empty; if a Service was to supply it, " + noDNSService)
+	}
+	if err := unexpandedService(text); err != nil {
+		return err
+	}
 	if ip, err := netip.ParseAddr(text); err == nil {
 		text = netip.AddrPortFrom(ip, 53).String()
 	}

@@ -185,7 +185,7 @@ func (d *daemon) needCluster() (err error) {
 
 func (d *daemon) clusterConfig() nodeagent.ClusterConfig {
 	return nodeagent.ClusterConfig{
-		Kubeconfig: d.kubeconfig, NodeName: d.nodeName, DrainTaints: d.drainTaints, PreferLocal: d.preferLocal,
+		Kubeconfig: d.kubeconfig, NodeName: d.nodeName, PodName: os.Getenv("POD_NAME"), DrainTaints: d.drainTaints, PreferLocal: d.preferLocal,
 		StartupTaint: d.startupTaint, Optional: d.optionalService(), Logger: d.log, Metrics: d.metrics,
 	}
 }

@@ -35,6 +35,7 @@ directives: |
   loop
   cache {
       denial 10000 5
+      serve_stale 1h verify 5s # only once cluster DNS has failed the query, or gone silent
   }
 # Race the node's own lookups too. Mounts its /etc, read-only. Always on in openshift mode.
 interceptHost: false
@@ -48,9 +49,26 @@ nodeSelector: {}
 startupTaint: ""
 
 rollout:
-  maxSurge: 10%
+  # On how many nodes at once a new pod starts beside the old one. That needs room for both,
+  # and on a full node Kubernetes preempts a workload for it. Default: 0 wherever cluster DNS
+  # can answer in keeldns's place, and otherwise 10%.
+  maxSurge: null
+  # With no surge, on how many nodes at once the pod is replaced.
+  maxUnavailable: 10%
   minReadySeconds: 10
 
+# In cilium mode. The defaults are read from the Service of cluster DNS, where Helm can look.
+cilium:
+  # The label by which network policies allow DNS, for keeldns's pods to carry too, or "" for
+  # none. Default: the k8s-app that the Service selects, or k8s-app=kube-dns.
+  policyLabel: null
+  # The names of the Service's ports 53. Default: as found, or dns and dns-tcp.
+  udpPortName: ""
+  tcpPortName: ""
+
+# Bind metricsPort to one address: pod-ip, which on the host's network is the node's, or an
+# IP address such as 127.0.0.1. Default: every address.
+metricsAddress: ""
 metricsPort: 9253
 # docs/monitoring.md explains these. The first two need the Prometheus operator's CRDs.
 monitoring:
@@ -69,6 +87,8 @@ monitoring:
 
 podAnnotations: {}
 podLabels: {}
+# With this class the kubelet never evicts keeldns, and the kernel kills it last.
+priorityClassName: system-node-critical
 resources:
   # On a saturated node, the CPU request is the daemon's share.
   requests: {cpu: 100m, memory: 64Mi}

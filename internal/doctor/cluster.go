@@ -78,9 +78,9 @@ func (e *exam) apiServer(_ context.Context, r *result) error {
 // linuxNodes returns the Nodes on which keeldns can run, or the one that was named.
 func (c *cluster) linuxNodes(ctx context.Context) ([]clusterNode, error) {
 	c.once.Do(func() {
-		var selector kubeapi.Selector
+		selector := kubeapi.Selector{Labels: kubeapi.HostsDaemonSets}
 		if c.nodeName != "" {
-			selector.Fields = "metadata.name=" + c.nodeName
+			selector = kubeapi.Selector{Fields: "metadata.name=" + c.nodeName}
 		}
 		c.nodes, c.nodesErr = kubeapi.List[clusterNode](ctx, c.api, "/api/v1/nodes", selector)
 		if c.nodesErr == nil && c.nodeName != "" && len(c.nodes) == 0 {

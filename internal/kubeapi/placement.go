@@ -119,3 +119,7 @@ func (p Placement) tolerates(t Taint) bool {
 		return (o.Effect == "" || o.Effect == t.Effect) && (o.Key == "" || o.Key == t.Key) && (o.Operator == "Exists" || o.Value == t.Value)
 	})
 }
+
+// HostsDaemonSets is a label selector that leaves out the Nodes on which no DaemonSet
+// of ours can run: those of EKS Fargate and Auto Mode, and virtual kubelets.
+const HostsDaemonSets = "eks.amazonaws.com/compute-type notin (fargate,auto),type notin (virtual-kubelet)"

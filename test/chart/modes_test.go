@@ -30,7 +30,7 @@ var listeners = map[string]map[string]string{
 }
 
 // podEnvironment is what a kubelet would set.
-var podEnvironment = map[string]string{"NODE_NAME": "node1", "KUBE_DNS_SERVICE_HOST": "10.96.0.10", "RKE2_COREDNS_SERVICE_HOST": "10.43.0.10"}
+var podEnvironment = map[string]string{"NODE_NAME": "node1", "POD_IP": "fd00::1", "KUBE_DNS_SERVICE_HOST": "10.96.0.10", "RKE2_COREDNS_SERVICE_HOST": "10.43.0.10"}
 
 func TestEveryModePassesCheck(t *testing.T) {
 	root := t.TempDir()

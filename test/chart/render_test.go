@@ -31,8 +31,11 @@ type object struct {
 	Data     map[string]string
 	Rules    []rbacv1.PolicyRule
 	Spec     struct {
-		Template       corev1.PodTemplateSpec
-		UpdateStrategy appsv1.DaemonSetUpdateStrategy
+		Template        corev1.PodTemplateSpec
+		UpdateStrategy  appsv1.DaemonSetUpdateStrategy
+		RedirectBackend struct {
+			ToPorts []struct{ Name, Protocol string }
+		}
 	}
 }
 

@@ -45,7 +45,7 @@ func validateOnTheServer(t *testing.T) {
 
 // Nothing here redirects, so the pod is asked at its own address.
 func runCiliumMode(t *testing.T) {
-	setValues(t, "mode=cilium", onlyNode2)
+	setValues(t, "mode=cilium", "cilium.policyLabel=", onlyNode2) // the lab's CoreDNS shuns pods with that label
 	loads := startClients(t, netip.AddrPortFrom(daemonOn(t, lab.Node2).Addr, 53), lab.Node2)
 	waitForAnswers(t, fromKeeldns, loads...)
 	mustBeKeeldns(t, loads[0].Stop())

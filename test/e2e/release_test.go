@@ -18,9 +18,9 @@ import (
 const (
 	deployDir = "../../deploy"
 	chartDir  = deployDir + "/chart"
-	// These values shorten a rollout, and leave the pods as they are.
-	impatient = "rollout.minReadySeconds=0"
-	allAtOnce = impatient + ",rollout.maxSurge=100%"
+	// These values make a rollout a short surge, and leave the pods as they are.
+	impatient = "rollout.minReadySeconds=0,rollout.maxSurge=10%"
+	allAtOnce = "rollout.minReadySeconds=0,rollout.maxSurge=100%"
 )
 
 // kubeSystem runs kubectl in the namespace of keeldns.

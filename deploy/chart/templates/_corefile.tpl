@@ -27,9 +27,13 @@
     bind {{ join " " . }}
     {{- end }}
     forward . {{ last $block | join " " }}
+    {{- /* These names used to pass through cluster DNS, which shuffles them, though not OpenShift's. */}}
+    {{- if and (eq $v.externalNames "node") (has "." (first $block)) (not $s.openshift) }}
+    loadbalance
+    {{- end }}
     {{- with $v.directives }}{{ trim . | nindent 4 }}{{ end }}
     {{- if eq $i 0 }}
-    prometheus :{{ int $v.metricsPort }}
+    prometheus {{ with $s.metricsHost }}[{{ . }}]{{ end }}:{{ int $v.metricsPort }}
     {{- if not $.daemon.host }}
     health 127.0.0.1:8080 {
         lameduck 5s # until the node has stopped sending queries to this pod

@@ -80,6 +80,17 @@ securityContext:
     {{- end }}
 {{- end }}
 
+{{/* Keeps a DaemonSet off the Nodes that cannot run it. kubeapi.HostsDaemonSets has the same list. */}}
+{{- define "keeldns.affinity" -}}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+      - matchExpressions:
+        - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto]}
+        - {key: type, operator: NotIn, values: [virtual-kubelet]}
+{{- end }}
+
 {{- define "keeldns.pullSecrets" -}}
 imagePullSecrets: [{{ range $i, $name := .Values.image.pullSecrets }}{{ if $i }}, {{ end }}{name: {{ quote $name }}}{{ end }}]
 {{- end }}

@@ -29,6 +29,9 @@ dnsNamespace: {{ quote $dnsNamespace }}
 service: {{ quote $service }}
 localIPs: {{ toJson $localIPs }}
 openshift: {{ $openshift }}
+metricsHost: {{ $v.metricsAddress | default "" | replace "pod-ip" "{$POD_IP}" | quote }}
+{{- /* Prometheus and "keeldns fleet" ask a pod at its own address. */}}
+scraped: {{ has ($v.metricsAddress | default "") (list "" "pod-ip") }}
 image: {{ printf "%s:%s" $v.image.repository $v.image.tag | quote }}
 {{- /* One that is not on the host's network is a plain pod, with a port of its own. */}}
 daemons:
@@ -63,8 +66,31 @@ daemons:
 {{- if regexMatch "(?m)^\\s*\"?(bind|forward|prometheus)\\b" ($v.directives | default "") -}}
   {{- fail "directives may not hold bind, forward or prometheus: use localIPs, zones and metricsPort" -}}
 {{- end -}}
+{{- if and $v.monitoring.podMonitor (not (has ($v.metricsAddress | default "") (list "" "pod-ip"))) -}}
+  {{- fail "monitoring.podMonitor scrapes each pod at its own address: set metricsAddress to pod-ip, or leave it empty" -}}
+{{- end -}}
+{{- if and (ne $v.mode "cilium") (compact (values ($v.cilium | default dict))) -}}
+  {{- fail "the values under cilium have no effect outside mode cilium" -}}
+{{- end -}}
 {{- if hasKey ($v.podLabels | default dict) "app.kubernetes.io/name" -}}
   {{- fail "podLabels may not set app.kubernetes.io/name, which selects the pods" -}}
+{{- end -}}
+{{- end }}
+
+{{/*
+Fails if there is no Service of cluster DNS, from a dict of root and settings. "helm template"
+finds no object at all, and whoever lists the ClusterIPs may be about to create it.
+*/}}
+{{- define "keeldns.requireService" -}}
+{{- $s := .settings -}}
+{{- if and (not .root.Values.clusterDNS.ips) (lookup "v1" "Namespace" "" "kube-system") -}}
+  {{- $service := lookup "v1" "Service" $s.dnsNamespace $s.service -}}
+  {{- $fix := "name the Service of cluster DNS in clusterDNS.namespace and clusterDNS.service" -}}
+  {{- if not $service -}}
+    {{- fail (printf "there is no DNS Service %s/%s: %s. A cluster that has none, such as EKS Auto Mode, cannot use keeldns" $s.dnsNamespace $s.service $fix) -}}
+  {{- else if has (dig "spec" "clusterIP" "" $service) (list "" "None") -}}
+    {{- fail (printf "the DNS Service %s/%s has no ClusterIP: %s" $s.dnsNamespace $s.service $fix) -}}
+  {{- end -}}
 {{- end -}}
 {{- end }}
 

@@ -13,6 +13,7 @@ spec:
     localEndpointSelector:
       matchLabels: {app.kubernetes.io/name: keeldns}
     toPorts:
-    - {name: dns, port: "53", protocol: UDP}
-    - {name: dns-tcp, port: "53", protocol: TCP}
+    {{- range (include "keeldns.cilium" (dict "root" . "settings" $s) | fromYaml).ports }}
+    - {name: {{ .name }}, port: "53", protocol: {{ .protocol }}}
+    {{- end }}
 {{- end }}

@@ -1,12 +1,27 @@
 {{- $s := include "keeldns.settings" . | fromYaml }}
 {{- $v := .Values }}
+{{- include "keeldns.requireService" (dict "root" . "settings" $s) }}
 {{- range $daemon := $s.daemons }}
 {{- $context := dict "root" $ "settings" $s "daemon" $daemon }}
 {{- $mounts := include "keeldns.hostMounts" $context | fromYaml }}
 {{- $capabilities := concat (ternary (list "NET_ADMIN") list $daemon.host) (ternary (list "NET_BIND_SERVICE") list (eq (int $daemon.port) 53)) }}
 {{- /* keeldns must outlive the other pods of a node that is being scaled down. */}}
 {{- $annotations := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false"
-                         "prometheus.io/scrape" "true" "prometheus.io/port" (toString (int $v.metricsPort)) }}
+                         "prometheus.io/scrape" (toString $s.scraped) "prometheus.io/port" (toString (int $v.metricsPort)) }}
+{{- $labels := merge (dict "app.kubernetes.io/name" $daemon.name) ($v.podLabels | default dict) }}
+{{- $ports := list (dict "name" "dns" "protocol" "UDP") (dict "name" "dns-tcp" "protocol" "TCP") }}
+{{- if eq $v.mode "cilium" }}
+{{- $cilium := include "keeldns.cilium" $context | fromYaml }}
+{{- $ports = $cilium.ports }}
+{{- with $cilium.labels }}
+{{- $running := dig "spec" "template" "metadata" "labels" dict (lookup "apps/v1" "DaemonSet" $s.namespace $daemon.name) }}
+{{- /* A bypass is for emergencies: it is not refused for a label that the pods already have. */}}
+{{- if not (and $v.bypass (include "keeldns.selects" (list (dict "matchLabels" .) $running))) }}
+{{- include "keeldns.refusePolicyLabel" (dict "namespace" $s.namespace "without" $labels "with" (merge (dict) $labels .)) }}
+{{- end }}
+{{- $labels = merge $labels . }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -18,25 +33,22 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # A node's old pod serves until the new one is ready, which it never is if it would
-      # answer worse. A dead node does not stall a surge.
-      {{- /* A bypass is for emergencies, and its pods take no queries. */}}
-      maxSurge: {{ ternary "100%" $v.rollout.maxSurge (and $daemon.host ($v.bypass | default false)) }}
-      maxUnavailable: 0
+      {{- include "keeldns.rollingUpdate" $context | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- merge (dict "app.kubernetes.io/name" $daemon.name) ($v.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- toYaml $labels | nindent 8 }}
       {{- include "keeldns.annotations" (dict "root" $ "settings" $s "ours" $annotations) | nindent 6 }}
     spec:
       serviceAccountName: keeldns
-      priorityClassName: system-node-critical
+      priorityClassName: {{ $v.priorityClassName | default "system-node-critical" }}
       hostNetwork: {{ $daemon.host }}
       dnsPolicy: Default # the node's nameservers, never cluster DNS, which may be keeldns itself
       enableServiceLinks: true # the kubelet's variables give the ClusterIP of cluster DNS
       {{- include "keeldns.pullSecrets" $ | nindent 6 }}
       nodeSelector:
         {{- merge (dict "kubernetes.io/os" "linux") ($v.nodeSelector | default dict) | toYaml | nindent 8 }}
+      {{- include "keeldns.affinity" $ | nindent 6 }}
       tolerations:
       - operator: Exists
       containers:
@@ -48,16 +60,27 @@ spec:
         - name: NODE_NAME
           valueFrom:
             fieldRef: {fieldPath: spec.nodeName}
+        {{- if eq $v.mode "cilium" }}
+        - name: POD_NAME # to tell the other keeldns pods among the Service's endpoints
+          valueFrom:
+            fieldRef: {fieldPath: metadata.name}
+        {{- end }}
+        {{- if contains "POD_IP" $s.metricsHost }}
+        - name: POD_IP
+          valueFrom:
+            fieldRef: {fieldPath: status.podIP}
+        {{- end }}
         {{- if not $capabilities }}
         - {name: TMPDIR, value: /run/keeldns} # holds the run directory of a user other than root
         {{- end }}
         {{- if $daemon.host }}
         # No ports are declared: on the host's network each would become a hostPort, and
-        # the new pod of a rollout could not be scheduled beside the old one.
+        # the new pod of a surge could not be scheduled beside the old one.
         {{- else }}
         ports:
-        - {name: dns, containerPort: {{ $daemon.port }}, protocol: UDP}
-        - {name: dns-tcp, containerPort: {{ $daemon.port }}, protocol: TCP}
+        {{- range $ports }}
+        - {name: {{ .name }}, containerPort: {{ $daemon.port }}, protocol: {{ .protocol }}}
+        {{- end }}
         - {name: metrics, containerPort: {{ int $v.metricsPort }}, protocol: TCP}
         {{- end }}
         resources:

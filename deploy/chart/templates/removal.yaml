@@ -46,6 +46,14 @@ kind: SecurityContextConstraints
 {{ include "keeldns.scc" (list $s.namespace $name) }}
 {{- end }}
 ---
+# On a node at its limit of pods, the removal's is next in line for keeldns's place, and
+# preempts no workload to get one sooner.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+{{ include "keeldns.hook" (list $name) }}
+value: 1000000000
+preemptionPolicy: Never
+---
 # Cleans every node, those that keeldns has left among them.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -61,11 +69,12 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       automountServiceAccountToken: false
-      priorityClassName: system-node-critical
+      priorityClassName: {{ $name }}
       hostNetwork: true
       dnsPolicy: Default
       {{- include "keeldns.pullSecrets" . | nindent 6 }}
       nodeSelector: {kubernetes.io/os: linux}
+      {{- include "keeldns.affinity" . | nindent 6 }}
       tolerations:
       - operator: Exists
       containers:
@@ -96,6 +105,7 @@ spec:
       {{- with $annotations }}{{ nindent 6 . }}{{ end }}
     spec:
       serviceAccountName: {{ $name }}
+      priorityClassName: {{ $name }}
       restartPolicy: Never
       dnsPolicy: Default
       {{- include "keeldns.pullSecrets" . | nindent 6 }}

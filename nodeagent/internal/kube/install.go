@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 
+	"github.com/keeldns/keeldns/internal/kubeapi"
 	"github.com/keeldns/keeldns/nodeagent/internal/object"
 )
 
@@ -48,7 +49,7 @@ func (c *Client) RemoveTaint(ctx context.Context, name, key string) (removed boo
 // LinuxNodes returns, for each Node that can run keeldns, whether it is Ready.
 func (c *Client) LinuxNodes(ctx context.Context) (map[string]bool, error) {
 	ready := map[string]bool{}
-	err := eachItem(ctx, c, request{resource: Nodes}, "kubernetes.io/os=linux", func(node object.Node) {
+	err := eachItem(ctx, c, request{resource: Nodes}, "kubernetes.io/os=linux,"+kubeapi.HostsDaemonSets, func(node object.Node) {
 		ready[node.Name] = node.Status.Of("Ready") == "True"
 	})
 	return ready, err

@@ -40,8 +40,9 @@ func (c *Client) AwaitSlices(ctx context.Context, namespace string, why func(for
 
 // WatchSlices calls changed with all of a Service's slices, once they are listed
 // and after each change, and tells live whether they are current. Both run on
-// the calling goroutine. It returns when ctx ends.
-func (c *Client) WatchSlices(ctx context.Context, namespace, service string, changed func([]backends.Slice), live func(bool)) {
+// the calling goroutine. The pods of ownPod's DaemonSet are left out. It returns
+// when ctx ends.
+func (c *Client) WatchSlices(ctx context.Context, namespace, service, ownPod string, changed func([]backends.Slice), live func(bool)) {
 	s := stream[*object.EndpointSlice, backends.Slice]{
 		caller:  caller{outages: c.outages, resource: EndpointSlices, namespace: namespace},
 		client:  c,
@@ -49,7 +50,10 @@ func (c *Client) WatchSlices(ctx context.Context, namespace, service string, cha
 		newItem: func() *object.EndpointSlice { return &object.EndpointSlice{} },
 		live:    live,
 	}
-	s.reduce, s.changed = backends.ParseSlice, changed
+	s.reduce = func(slice *object.EndpointSlice) backends.Slice {
+		return backends.ParseSlice(backends.WithoutSiblings(slice, ownPod))
+	}
+	s.changed = changed
 	s.run(ctx)
 }
 

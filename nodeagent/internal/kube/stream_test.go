@@ -181,7 +181,7 @@ func TestAnExpiredWatchIsRenewedWithoutAGap(t *testing.T) {
 		c.http = &http.Client{Transport: server}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		c.WatchSlices(ctx, "kube-system", "dns", func([]backends.Slice) {}, func(live bool) {
+		c.WatchSlices(ctx, "kube-system", "dns", "", func([]backends.Slice) {}, func(live bool) {
 			if !live && ctx.Err() == nil {
 				t.Error("the sync was lost")
 			}

@@ -14,8 +14,10 @@ interceptHost: true
 extraArgs: [-tracked]
 bypass: true
 nodeSelector: {canary: "true"}
-rollout: {maxSurge: 3, minReadySeconds: 0}
+rollout: {maxSurge: 3, maxUnavailable: 2, minReadySeconds: 0}
+metricsAddress: pod-ip
 metricsPort: 9353
+priorityClassName: system-cluster-critical
 podAnnotations: {example.test/owner: dns}
 podLabels: {team: dns}
 resources: {limits: {memory: 256Mi}}
