@@ -44,7 +44,8 @@ type Step struct {
 	Until   time.Time
 	// Backup marks an accepted answer from other than the first ordered server.
 	Backup bool
-	// Stalled means that every upstream is down or has failed this query.
+	// Stalled means that every upstream has failed this query, or has been silent
+	// for longer than a pause.
 	Stalled bool
 	// Probe means that [Set.Probes] may have new work.
 	Probe bool
@@ -172,7 +173,7 @@ func (r *Race) decide(now time.Time) Step {
 	}
 
 	next := r.pick()
-	stalled := r.best < 0 && (next == nil || !next.answering())
+	stalled := r.best < 0 && (next == nil || !next.answering()) && !r.awaitsPause(now)
 	if next != nil && r.mustMove(next) {
 		return r.send(Failover, next, now)
 	}
@@ -182,7 +183,7 @@ func (r *Race) decide(now time.Time) Step {
 	if srv := r.hedge(next, now); srv != nil {
 		return r.send(Hedge, srv, now)
 	}
-	return Step{Action: Wait, Until: r.wakeAt(), Stalled: stalled}
+	return Step{Action: Wait, Until: r.wakeAt(now), Stalled: stalled}
 }
 
 // mustMove reports whether next is to be asked at once and outside the budget.
@@ -244,7 +245,7 @@ func (r *Race) accept() Step {
 	return Step{Action: Accept, Attempt: r.best, To: winner.Addr, Backup: r.set.isBackup(winner)}
 }
 
-func (r *Race) wakeAt() time.Time {
+func (r *Race) wakeAt(now time.Time) time.Time {
 	at := r.start.Add(Deadline)
 	sooner := func(t time.Time) {
 		if t.Before(at) {
@@ -262,6 +263,9 @@ func (r *Race) wakeAt() time.Time {
 		if a.open() && !a.late {
 			sooner(a.lateAt)
 		}
+		if a.open() && a.srv.pausing(now) {
+			sooner(a.srv.pauseEnd())
+		}
 	}
 	return at
 }
@@ -271,6 +275,13 @@ func (r *Race) wakeAt() time.Time {
 func (r *Race) inProgress() bool {
 	return slices.ContainsFunc(r.attempts, func(a attempt) bool {
 		return a.open() && a.srv.answering() && a.epoch == a.srv.epoch && r.couldWin(a.srv)
+	})
+}
+
+// awaitsPause reports whether an open attempt is with a server that may only have paused.
+func (r *Race) awaitsPause(now time.Time) bool {
+	return slices.ContainsFunc(r.attempts, func(a attempt) bool {
+		return a.open() && a.srv.pausing(now) && !r.exhausted(a.srv)
 	})
 }
 

@@ -16,6 +16,9 @@ const (
 	probeRest     = 25 * time.Millisecond
 	maxProbeGap   = time.Second
 	missesForDown = 3
+	// longestPause is how long a healthy server may be silent, as when it is throttled.
+	// One that is down is avoided much sooner, but not yet given up on.
+	longestPause = 900 * time.Millisecond
 )
 
 // State is the verdict on an upstream.
@@ -77,6 +80,8 @@ type server struct {
 	// Send times of the newest message that it answered, and of the newest
 	// query that it was late with.
 	heard, owed time.Time
+	// silentSince is the send time of the first query that it owes.
+	silentSince time.Time
 
 	// score is the recent share of its races that it did not lose to a later
 	// attempt, and credit is its turn in the weighted rotation.
@@ -112,7 +117,16 @@ func (s *server) delay() time.Duration {
 // owes reports whether it is late with a query and has answered nothing since.
 func (s *server) owes() bool { return s.owed.After(s.heard) }
 
+// pauseEnd is when its silence becomes an outage.
+func (s *server) pauseEnd() time.Time { return s.silentSince.Add(longestPause) }
+
+// pausing reports whether it is down, but may only have paused.
+func (s *server) pausing(now time.Time) bool { return s.State == Down && now.Before(s.pauseEnd()) }
+
 func (s *server) late(sent time.Time) {
+	if !s.owes() {
+		s.silentSince = sent
+	}
 	if sent.After(s.owed) {
 		s.owed = sent
 	}

@@ -137,6 +137,7 @@ func newState(b *block, z *zoneParser) *state {
 			PrefetchHits:    uint32(min(max(c.Prefetch.Hits, 0), math.MaxInt32)),
 			PrefetchGap:     c.Prefetch.Gap,
 			PrefetchPercent: c.Prefetch.Percent,
+			FollowOrder:     c.FollowOrder,
 		})
 		s.cacheZones = z.all(c.Zones)
 	}

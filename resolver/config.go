@@ -147,6 +147,9 @@ type Cache struct {
 	// PreferPositive serves a positive answer for as long as Stale allows, even
 	// if the name has since been denied.
 	PreferPositive bool
+	// FollowOrder rotates the addresses of the names for which upstream does. To find
+	// out, the first hits on an answer with several addresses fetch it again.
+	FollowOrder bool
 }
 
 // CacheClass bounds either the positive or the negative answers of a cache.

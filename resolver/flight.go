@@ -174,6 +174,10 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 	if fl.flushed && fl.store != nil { // a later flush finds the answer in the cache
 		fl.store.FlushName(fl.key.Owner())
 	}
+	if len(waiters) > 1 && fl.store != nil { // upstream has shuffled only once for them all
+		held, _ := fl.store.Peek([]byte(fl.key), r.now())
+		hit.Rotate = held.Rotate
+	}
 	reply(waiters, hit, from, b)
 	spareFlights.Put(fl)
 }

@@ -184,7 +184,7 @@ func (req *request) answer(out []byte, hit cache.Hit, from origin) []byte {
 	if req.NSID {
 		style.Options += b.nsid
 	}
-	if b.config.LoadBalance {
+	if b.config.LoadBalance || hit.Rotate {
 		style.Rotate = uint16(rand.Uint32())
 	}
 	start := len(out)

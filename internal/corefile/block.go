@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -92,9 +93,22 @@ func (t Text) parse(h host) (*Config, error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}
+	p.followOrderOfClusterDNS()
 	config := p.config
 	config.Notes, config.Files = r.notes.lines(name), p.inputs.files
 	return &config, nil
+}
+
+// followOrderOfClusterDNS applies to a Corefile that names a Service. That one takes the
+// place of cluster DNS, so its caches must not pin an order that pods have seen rotate.
+// Any other does as it does in CoreDNS.
+func (p *parser) followOrderOfClusterDNS() {
+	namesService := slices.ContainsFunc(slices.Collect(maps.Values(p.config.Sources)), func(s Source) bool { return s.Service != nil })
+	for _, b := range p.config.Resolver.Blocks {
+		if b.Cache != nil {
+			b.Cache.FollowOrder = namesService && !b.LoadBalance
+		}
+	}
 }
 
 func (p *parser) serverBlock(s statement) {

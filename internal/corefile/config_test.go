@@ -231,3 +231,18 @@ func TestLoad(t *testing.T) {
 		}
 	}
 }
+
+func TestCachesFollowUpstreamsOrderOnlyInPlaceOfClusterDNS(t *testing.T) {
+	const zone = "corp {\ncache\nforward . 192.0.2.1\n}\n"
+	for root, want := range map[string]bool{"service://kube-system/kube-dns": true, "10.96.0.10": false} {
+		config, err := Parse("f", []byte(zone+". {\ncache\nforward . "+root+"\n}\n"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, b := range config.Resolver.Blocks {
+			if b.Cache.FollowOrder != want {
+				t.Errorf("beside %s, %s has FollowOrder %v", root, b.Routes[0].Zone, !want)
+			}
+		}
+	}
+}

@@ -52,6 +52,8 @@ type Policy struct {
 	PrefetchHits    uint32
 	PrefetchGap     time.Duration
 	PrefetchPercent int
+	// FollowOrder learns which names' addresses upstream rotates.
+	FollowOrder bool
 }
 
 // ClassPolicy is the part of a Policy that differs by class.
@@ -93,6 +95,8 @@ type Hit struct {
 	Verify bool
 	// Refresh asks this caller, and no other, to fetch the answer again.
 	Refresh bool
+	// Rotate means that upstream varies the order of the addresses.
+	Rotate bool
 }
 
 // Lookup finds the answer for a key.
@@ -104,12 +108,12 @@ func (c *Cache) Lookup(key []byte, now time.Duration) Hit {
 	if uses := e.uses.Load(); uses < maxUses {
 		e.uses.Store(uses + 1)
 	}
-	hit := Hit{Answer: &e.answer, Class: e.class, TTL: e.ttl}
+	hit := Hit{Answer: &e.answer, Class: e.class, TTL: e.ttl, Rotate: e.order == rotating}
 	if left := e.expires - now; left > 0 {
 		if !c.policy.KeepTTL {
 			hit.TTL = min(uint32((left+time.Second-1)/time.Second), e.ttl)
 		}
-		hit.Refresh = c.policy.PrefetchHits > 0 && c.prefetchDue(e, now)
+		hit.Refresh = c.policy.PrefetchHits > 0 && c.prefetchDue(e, now) || e.order == undecided && e.claimRefresh(now)
 		return hit
 	}
 	if int64(now) >= e.staleUntil.Load() {

@@ -21,7 +21,8 @@ type entry struct {
 	lastHit      atomic.Int64
 	hits         atomic.Uint32 // saturates at PrefetchHits
 	backup       bool
-	inMain       bool // the writer's: which queue it is in
+	inMain       bool    // the writer's: which queue it is in
+	history      history // 0 unless the answer has a choice of addresses
 
 	chain   atomic.Pointer[entry]
 	hash    uint32        // of the name
@@ -31,6 +32,7 @@ type entry struct {
 	nameLen uint8
 	keyBits byte // the last byte of the key
 	class   Class
+	order   order
 	answer  wire.Answer
 }
 

@@ -14,6 +14,8 @@ type Held struct {
 	TTL                 uint32
 	Expires, StaleUntil time.Duration
 	Backup              bool
+	// Rotate is as in a [Hit].
+	Rotate bool
 }
 
 // Peek returns the answer for a key if it may still be served, fresh or stale.
@@ -24,7 +26,7 @@ func (c *Cache) Peek(key []byte, now time.Duration) (Held, bool) {
 		return Held{}, false
 	}
 	return Held{
-		Answer: &e.answer, Class: e.class, TTL: e.ttl, Backup: e.backup,
+		Answer: &e.answer, Class: e.class, TTL: e.ttl, Backup: e.backup, Rotate: e.order == rotating,
 		Expires: e.expires, StaleUntil: time.Duration(e.staleUntil.Load()),
 	}, true
 }

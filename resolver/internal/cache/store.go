@@ -60,7 +60,10 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	if !backup && !c.policy.PreferPositive {
 		c.disprove(e)
 	}
-	if e.ttl == 0 {
+	// A denial with no lifetime is never served fresh. But in an outage a stub needs it, to
+	// go on to the next search name or to make do with the other type of address.
+	forOutages := enabled && !backup && a.Kind != wire.Success && c.policy.Verify && c.policy.Stale > 0
+	if e.ttl == 0 && !forOutages {
 		// It cannot be kept, but it still shows that the old answer is wrong.
 		if old != nil {
 			c.remove(old)
@@ -70,6 +73,9 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	e.expires = now + time.Duration(e.ttl)*time.Second
 	if !backup {
 		e.staleUntil.Store(int64(e.expires + c.policy.Stale))
+	}
+	if c.policy.FollowOrder {
+		e.learnOrder(old)
 	}
 	c.put(e, old, now)
 	return ttl

@@ -29,7 +29,7 @@ func TestEveryoneSilent(t *testing.T) {
 		s.settle()
 		s.net[0].Set(silent)
 		s.net[1].Set(silent)
-		if o := s.want("a.test.", failed, 4500*ms); o.took < 4*time.Second || o.stalledAt < 0 || o.stalledAt > 60*ms {
+		if o := s.want("a.test.", failed, 4500*ms); o.took < 4*time.Second || o.stalledAt < 900*ms || o.stalledAt > 920*ms {
 			s.Errorf("stalled after %v, and gave up after %v", o.stalledAt, o.took)
 		}
 		if o := s.ask("b.test."); o.stalledAt != 0 {
@@ -95,8 +95,27 @@ func TestFailureOfAllIsPassedOnAtOnce(t *testing.T) {
 			}
 		})
 		play(t, isOrdered, servers(servfail, silent), func(s *stage) {
-			s.want("a.test.", failed, 100*ms)
+			s.want("a.test.", failed, 901*ms) // only once, in case it is a pause
 			s.want("b.test.", failed, 26*ms)
+		})
+	}
+}
+
+func TestPauseIsWaitedOutWhenNobodyElseCanAnswer(t *testing.T) {
+	for name, other := range map[string]dnstest.Script{"fails": servfail, "has gone": nil, "pauses too": silent} {
+		t.Run(name, func(t *testing.T) {
+			play(t, replicas, servers(healthy, healthy), func(s *stage) {
+				s.settle()
+				resume := time.Now().Add(800 * ms)
+				s.net[0].Set(other)
+				s.net[1].Set(func(q dnstest.Query) *dns.Msg {
+					time.Sleep(time.Until(resume))
+					return healthy(q)
+				})
+				if o := s.want("a.test.", ok, 801*ms); o.stalledAt >= 0 {
+					s.Errorf("stalled after %v", o.stalledAt)
+				}
+			})
 		})
 	}
 }

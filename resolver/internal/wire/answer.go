@@ -62,6 +62,17 @@ func (a *Answer) Rcode() int { return Rcode(a.data) }
 // Empty reports whether a has no record in any section.
 func (a *Answer) Empty() bool { return a.records() == 0 }
 
+// FirstOfSeveral returns the first address of the first A or AAAA RRset that has more
+// than one, or nil. The caller must not change it.
+func (a *Answer) FirstOfSeveral() []byte {
+	for i := range a.records() {
+		if r := a.record(i); r.run() > 1 {
+			return a.data[r.ttl()+toData : r.end()]
+		}
+	}
+	return nil
+}
+
 // Size is the number of bytes behind a.
 func (a *Answer) Size() int { return len(a.data) }
 
