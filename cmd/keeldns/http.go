@@ -4,64 +4,81 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/pprof"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
 	"github.com/keeldns/keeldns/internal/admin"
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/internal/httpport"
 	"github.com/keeldns/keeldns/internal/inspect"
 	"github.com/keeldns/keeldns/internal/report"
 )
 
 const (
-	maxHTTPConns = 32
-	maxScrapes   = 4
+	maxAdminConns = 32
 	// rebindEvery is how often a side port that is taken is tried again.
 	rebindEvery = 250 * time.Millisecond
 )
 
 // sidePorts serves health, readiness, metrics, the public status and profiles. None
-// can stop DNS: a port that cannot be had is logged, and tried until it can.
+// can stop DNS: a port that cannot be had is logged, and tried until it can. Anyone
+// may reach them, so no request there causes a DNS query.
 type sidePorts struct {
 	log     *slog.Logger
 	health  http.Handler
 	ready   http.Handler
 	metrics http.Handler
 	status  http.Handler
-	open    map[string]*sidePort
 	admin   *sidePort
+
+	mu   sync.Mutex
+	open map[string]*sidePort
 }
 
 type sidePort struct {
-	mux    atomic.Pointer[http.ServeMux]
+	mux atomic.Pointer[http.ServeMux]
+	// fault is why the last attempt to listen failed.
+	fault  atomic.Pointer[error]
 	cancel context.CancelFunc
 	done   chan struct{}
 }
 
-// newSidePorts opens the admin socket, which serves the commands from the start.
 func newSidePorts(d *daemon, metrics prometheus.Gatherer) *sidePorts {
-	p := &sidePorts{
+	return &sidePorts{
 		log:     d.log,
-		health:  verdict(d.live),
-		ready:   verdict(d.ready),
-		metrics: promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, DisableCompression: true}),
-		status:  d.statusHandler(report.Status.Public),
+		health:  verdict(d.lastLive),
+		ready:   verdict(d.lastReady),
+		metrics: httpport.Metrics(metrics),
+		status:  d.publicStatus(),
 		open:    make(map[string]*sidePort),
 	}
+}
+
+// serveAdmin opens the admin socket, which serves the commands from the start.
+func (p *sidePorts) serveAdmin(d *daemon) {
 	mux := http.NewServeMux()
-	mux.Handle("GET /health", p.health)
-	mux.Handle("GET /ready", p.ready)
-	mux.Handle("GET "+report.StatusPath, d.statusHandler(func(s report.Status) report.Status { return s }))
+	mux.Handle("GET /health", verdict(d.live))
+	mux.Handle("GET /ready", verdict(d.ready))
+	mux.Handle("GET "+report.StatusPath, inspect.Handler(d.fullStatus))
 	inspect.Handle(mux, d.resolver, d.log)
-	p.admin = p.serve(d.runDir, mux, func() (net.Listener, error) { return admin.Listen(d.runDir) })
-	return p
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Second}
+	p.admin = new(sidePort)
+	p.admin.start(server, p.log.With(slog.String("address", d.runDir)), func() (net.Listener, error) {
+		l, err := admin.Listen(d.runDir)
+		if err != nil {
+			return nil, err
+		}
+		return netutil.LimitListener(l, maxAdminConns), nil
+	})
 }
 
 func verdict(check func(context.Context) error) http.HandlerFunc {
@@ -102,6 +119,8 @@ func (p *sidePorts) apply(config *corefile.Config) {
 		add(config.Pprof, "/debug/pprof/", profiles())
 	}
 
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	for addr, port := range p.open {
 		if muxes[addr] == nil {
 			port.close()
@@ -112,7 +131,7 @@ func (p *sidePorts) apply(config *corefile.Config) {
 		if port := p.open[addr]; port != nil {
 			port.mux.Store(mux)
 		} else {
-			p.open[addr] = p.serve(addr, mux, func() (net.Listener, error) { return net.Listen("tcp", addr) })
+			p.open[addr] = p.serve(addr, mux)
 		}
 	}
 }
@@ -122,12 +141,32 @@ func (p *sidePorts) close() {
 	p.admin.close()
 }
 
-func (p *sidePorts) serve(name string, mux *http.ServeMux, listen func() (net.Listener, error)) *sidePort {
-	ctx, cancel := context.WithCancel(context.Background())
-	port := &sidePort{cancel: cancel, done: make(chan struct{})}
+// faults says why ports are not served.
+func (p *sidePorts) faults() (faults []error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, addr := range slices.Sorted(maps.Keys(p.open)) {
+		if fault := p.open[addr].fault.Load(); fault != nil {
+			faults = append(faults, *fault)
+		}
+	}
+	return faults
+}
+
+func (p *sidePorts) serve(addr string, mux *http.ServeMux) *sidePort {
+	port := new(sidePort)
 	port.mux.Store(mux)
-	go port.run(ctx, listen, p.log.With(slog.String("address", name)))
+	server := httpport.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { port.mux.Load().ServeHTTP(w, r) }))
+	port.start(server, p.log.With(slog.String("address", addr)), func() (net.Listener, error) { return httpport.Listen(addr) })
 	return port
+}
+
+func (port *sidePort) start(server *http.Server, log *slog.Logger, listen func() (net.Listener, error)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	port.cancel = cancel
+	port.done = make(chan struct{})
+	server.ErrorLog = slog.NewLogLogger(log.Handler(), slog.LevelWarn)
+	go port.run(ctx, server, log, listen)
 }
 
 func (port *sidePort) close() {
@@ -135,13 +174,8 @@ func (port *sidePort) close() {
 	<-port.done
 }
 
-func (port *sidePort) run(ctx context.Context, listen func() (net.Listener, error), log *slog.Logger) {
+func (port *sidePort) run(ctx context.Context, server *http.Server, log *slog.Logger, listen func() (net.Listener, error)) {
 	defer close(port.done)
-	server := &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { port.mux.Load().ServeHTTP(w, r) }),
-		ReadHeaderTimeout: 2 * time.Second, ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, IdleTimeout: 2 * time.Second, MaxHeaderBytes: 16 << 10,
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-	}
 	context.AfterFunc(ctx, func() { server.Close() })
 	for reported := false; ; reported = true {
 		l, err := listen()
@@ -149,8 +183,10 @@ func (port *sidePort) run(ctx context.Context, listen func() (net.Listener, erro
 			if reported {
 				log.Info("serving HTTP")
 			}
-			err = server.Serve(netutil.LimitListener(l, maxHTTPConns))
+			port.fault.Store(nil)
+			err = server.Serve(l)
 		}
+		port.fault.Store(&err)
 		if !reported && ctx.Err() == nil {
 			log.Warn("cannot serve HTTP; DNS goes on, and the port will be tried again", slog.String("error", err.Error()))
 		}

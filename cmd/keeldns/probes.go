@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/internal/corefile"
 )
 
 // probeTime bounds a check of the listeners, and so a probe.
@@ -19,15 +21,41 @@ type phase struct {
 	why     string // the reason for not serving
 }
 
+// liveness is the outcome of a check of a config's listeners.
+type liveness struct {
+	config *corefile.Config
+	err    error
+}
+
 // live checks that each listener answers over UDP and TCP. No upstream and no API
 // server has a part in it, so their outage never gets the daemon restarted.
 func (d *daemon) live(ctx context.Context) error {
-	if !d.phase.Load().serving || d.applying.Load() {
+	if !d.listening() {
 		return nil
 	}
+	config := d.config.Load()
+	err := d.askListeners(ctx, config)
+	if ctx.Err() == nil && d.listening() {
+		d.lastCheck.Store(&liveness{config, err})
+	}
+	return err
+}
+
+// lastLive is what live last found for the config in force. It sends no query.
+func (d *daemon) lastLive(context.Context) error {
+	if last := d.lastCheck.Load(); last != nil && last.config == d.config.Load() && d.listening() {
+		return last.err
+	}
+	return nil
+}
+
+// listening reports whether the config's addresses should answer now.
+func (d *daemon) listening() bool { return d.phase.Load().serving && !d.applying.Load() }
+
+func (d *daemon) askListeners(ctx context.Context, config *corefile.Config) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTime)
 	defer cancel()
-	for _, addr := range d.addresses(d.config.Load()) {
+	for _, addr := range d.addresses(config) {
 		for _, network := range []string{"udp", "tcp"} {
 			if err := d.self.Alive(ctx, network, addr); err != nil {
 				return err
@@ -37,10 +65,21 @@ func (d *daemon) live(ctx context.Context) error {
 	return nil
 }
 
-// ready reports whether the daemon serves, and has had somewhere to send every
+// ready passes once the daemon has started up, while it is live.
+func (d *daemon) ready(ctx context.Context) error {
+	if err := d.startedUp(); err != nil {
+		return err
+	}
+	return d.live(ctx)
+}
+
+// lastReady is ready as of the last check of the listeners. It sends no query.
+func (d *daemon) lastReady(ctx context.Context) error { return cmp.Or(d.startedUp(), d.lastLive(ctx)) }
+
+// startedUp reports whether the daemon serves, and has had somewhere to send every
 // forward's queries. Losing them later does not count: a rollout deletes an unready
 // pod at once, and with it the cache.
-func (d *daemon) ready(ctx context.Context) error {
+func (d *daemon) startedUp() error {
 	if p := d.phase.Load(); !p.serving {
 		return errors.New(p.why)
 	}
@@ -55,5 +94,5 @@ func (d *daemon) ready(ctx context.Context) error {
 		}
 		d.hadUpstreams.Store(true)
 	}
-	return d.live(ctx)
+	return nil
 }

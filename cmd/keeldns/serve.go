@@ -49,6 +49,7 @@ type daemon struct {
 	watched      atomic.Pointer[nodeagent.Cluster] // cluster, as of the config in force
 	config       atomic.Pointer[corefile.Config]
 	phase        atomic.Pointer[phase]
+	lastCheck    atomic.Pointer[liveness]
 	hadUpstreams atomic.Bool
 	applying     atomic.Bool // config may list addresses that are being given up
 }
@@ -97,12 +98,13 @@ func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Sign
 	d.log.Info("serving", slog.String("version", buildVersion()), slog.String("config", cmp.Or(o.conf, "built-in")),
 		slog.String("listen", fmt.Sprint(d.addresses(d.config.Load()))))
 
-	var untainting sync.WaitGroup
+	var workers sync.WaitGroup
+	workers.Go(func() { d.watch(ctx) })
 	if cluster := d.cluster; d.startupTaint != "" {
-		untainting.Go(func() { d.untaintOnceReady(ctx, cluster) })
+		workers.Go(func() { d.untaintOnceReady(ctx, cluster) })
 	}
 	d.reloadUntil(ctx, reload)
-	untainting.Wait()
+	workers.Wait()
 
 	d.phase.Store(&phase{why: "stopping"})
 	lameduck := d.config.Load().Lameduck
@@ -134,6 +136,7 @@ func newDaemon(p *process, o options, registry *prometheus.Registry, logs io.Wri
 	}
 	d.resolver = resolver.New(settings)
 	d.ports = newSidePorts(d, registry)
+	d.ports.serveAdmin(d)
 	if d.node != nil {
 		d.node.start()
 	}

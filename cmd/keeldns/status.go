@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/keeldns/keeldns/internal/httpport"
 	"github.com/keeldns/keeldns/internal/inspect"
 	"github.com/keeldns/keeldns/internal/report"
 )
@@ -14,16 +16,33 @@ import (
 // maxReloadError bounds the status, since a Corefile may have a mistake on every line.
 const maxReloadError = 2000
 
-func (d *daemon) statusHandler(form func(report.Status) report.Status) http.Handler {
-	return inspect.Handler(func(r *http.Request) (report.Status, error) { return form(d.status(r.Context())), nil })
+// fullStatus is for the admin socket.
+func (d *daemon) fullStatus(r *http.Request) (report.Status, error) {
+	s := d.status(d.ready(r.Context()))
+	if len(d.ports.faults()) == 0 || len(d.claims.Others(d.addresses(d.config.Load())...)) > 0 {
+		return s, nil // until it exits, a predecessor has the ports
+	}
+	time.Sleep(2 * rebindEvery) // in case it has just done so
+	for _, fault := range d.ports.faults() {
+		s.Add(report.Warning, "port_unavailable", fault.Error()+`; whatever answers there is not this keeldns, and "keeldns doctor" names it`)
+	}
+	return s, nil
+}
+
+// publicStatus is for the metrics ports.
+func (d *daemon) publicStatus() http.Handler {
+	return &httpport.Page{ContentType: "application/json", Render: func() ([]byte, error) {
+		page, err := json.Marshal(d.status(d.lastReady(context.Background())).Public())
+		return append(page, '\n'), err
+	}}
 }
 
 // status may be called from any goroutine, at any point in the daemon's life.
-func (d *daemon) status(ctx context.Context) report.Status {
+func (d *daemon) status(unready error) report.Status {
 	s := report.Status{Version: buildVersion(), Node: d.nodeName, Started: d.started, Config: report.Config{Files: []report.File{}}}
-	err := d.ready(ctx)
-	if s.Ready = err == nil; !s.Ready {
-		s.Add(report.Error, "not_ready", err.Error())
+	s.Ready = unready == nil
+	if !s.Ready {
+		s.Add(report.Error, "not_ready", unready.Error())
 	}
 	if config := d.config.Load(); config != nil {
 		s.Config.Hash = config.Hash()

@@ -27,7 +27,7 @@ func TestStatusSaysWhileTheHostIsNotIntercepted(t *testing.T) {
 	d.phase.Store(&phase{why: "starting"})
 	for _, fault := range []error{errors.New("it names only a stub"), nil} {
 		d.node.intercept(hostdns.Nameservers{}, fault)
-		trouble := d.status(t.Context()).Trouble
+		trouble := d.status(nil).Trouble
 		if slices.ContainsFunc(trouble, func(t report.Trouble) bool { return t.Code == "not_intercepting" }) != (fault != nil) {
 			t.Errorf("with the fault %v, the trouble is %v", fault, trouble)
 		}

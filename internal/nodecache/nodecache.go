@@ -110,8 +110,10 @@ func (s *Setup) Load() (config *corefile.Config, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if m := s.flags.metrics; m != "" && !slices.Contains(config.Metrics, m) {
-		config.Metrics = append(config.Metrics, m)
+	for _, m := range s.flags.metricsAddresses(config.Metrics) {
+		if !slices.Contains(config.Metrics, m) {
+			config.Metrics = append(config.Metrics, m)
+		}
 	}
 	config.Notes = slices.Concat(s.notes, s.upstream.follow(config), config.Notes)
 	return config, nil
