@@ -23,6 +23,8 @@ type BlockReport struct {
 
 	Queries, Servfails  uint64
 	Hits, Misses, Stale uint64
+	// Refusals are the upstreams' REFUSED that clients got.
+	Refusals uint64
 	// Entries is the number in its cache.
 	Entries int
 }
@@ -64,6 +66,7 @@ func (report *BlockReport) add(st *stats) {
 			}
 			report.Servfails += sh.responses[from][dns.RcodeServerFailure].Load()
 		}
+		report.Refusals += sh.responses[fromUpstream][dns.RcodeRefused].Load() + sh.responses[fromCache][dns.RcodeRefused].Load()
 		report.Hits += sh.hits[cache.Success].Load() + sh.hits[cache.Denial].Load()
 		report.Misses += sh.misses.Load()
 		report.Stale += sh.stale.Load()

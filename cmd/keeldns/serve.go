@@ -21,6 +21,7 @@ import (
 
 	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/internal/handover"
+	"github.com/keeldns/keeldns/internal/inspect"
 	"github.com/keeldns/keeldns/internal/logqueue"
 	"github.com/keeldns/keeldns/internal/selfquery"
 	"github.com/keeldns/keeldns/nodeagent"
@@ -44,6 +45,8 @@ type daemon struct {
 	self     selfquery.Client
 	ports    *sidePorts
 	reloads  *reloads
+	silence  inspect.Silence
+	failures inspect.Failures
 
 	// These are shared with the probes and the status.
 	watched      atomic.Pointer[nodeagent.Cluster] // cluster, as of the config in force
@@ -135,6 +138,7 @@ func newDaemon(p *process, o options, registry *prometheus.Registry, logs io.Wri
 		settings.Mark, d.self.Mark = o.upstreamMark, o.probeMark
 	}
 	d.resolver = resolver.New(settings)
+	d.prepareWatch()
 	d.ports = newSidePorts(d, registry)
 	d.ports.serveAdmin(d)
 	if d.node != nil {

@@ -3,12 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"net/http"
 	"strings"
 	"time"
 
-	"github.com/keeldns/keeldns/internal/httpport"
 	"github.com/keeldns/keeldns/internal/inspect"
 	"github.com/keeldns/keeldns/internal/report"
 )
@@ -31,10 +29,7 @@ func (d *daemon) fullStatus(r *http.Request) (report.Status, error) {
 
 // publicStatus is for the metrics ports.
 func (d *daemon) publicStatus() http.Handler {
-	return &httpport.Page{ContentType: "application/json", Render: func() ([]byte, error) {
-		page, err := json.Marshal(d.status(d.lastReady(context.Background())).Public())
-		return append(page, '\n'), err
-	}}
+	return inspect.PublicStatus(func() report.Status { return d.status(d.lastReady(context.Background())) }, inspect.TokenFile)
 }
 
 // status may be called from any goroutine, at any point in the daemon's life.
@@ -61,12 +56,18 @@ func (d *daemon) status(unready error) report.Status {
 		inspect.DescribeCluster(&s, cluster.Status())
 	}
 	if d.node != nil {
-		inspect.DescribeHost(&s, d.localIPs, d.node.State(), d.nodeCache != nil)
+		state := d.node.State()
+		inspect.DescribeHost(&s, d.localIPs, state, d.nodeCache != nil)
+		if d.takesPods() {
+			inspect.DescribePods(&s, state.Pods)
+		}
 		if why := d.node.notIntercepting.Load(); why != nil {
 			s.FailOpen.Intercepting = false
 			s.Add(report.Error, "not_intercepting", "not intercepting the host's lookups: "+*why)
 		}
 	}
+	d.silence.AddTo(&s)
+	d.failures.AddTo(&s)
 	inspect.DescribeResolvConfs(&s, d.hostRoot, d.resolvConfs())
 	inspect.Describe(&s, d.resolver)
 	s.Time = time.Now()

@@ -3,15 +3,33 @@ package main
 import (
 	"context"
 	"time"
+
+	"github.com/keeldns/keeldns/internal/inspect"
+	"github.com/keeldns/keeldns/internal/podnet"
 )
 
 // watchEvery is how often the daemon looks at itself.
 const watchEvery = 5 * time.Second
 
-// watch keeps what the ports tell of the daemon current, until ctx ends. A request
-// there only reads it, so it costs no query.
+// prepareWatch registers the metrics of what watch finds, and of the node's pods.
+func (d *daemon) prepareWatch() {
+	d.metrics.MustRegister(&d.failures)
+	if !d.takesPods() {
+		return
+	}
+	d.silence.LocalIPs = d.localIPs
+	d.silence.Survey = podnet.Survey
+	d.metrics.MustRegister(&d.silence, inspect.PodMetrics(d.node.State))
+}
+
+// watch looks for the trouble that shows only over time, until ctx ends. It also checks
+// the listeners, so that a request to a port need not.
 func (d *daemon) watch(ctx context.Context) {
 	for tick := time.Tick(watchEvery); ; {
+		d.failures.Observe(time.Now(), d.resolver.Blocks(), d.resolver.Reports())
+		if d.takesPods() {
+			d.silence.Observe(time.Now(), d.node.State())
+		}
 		select {
 		case <-ctx.Done():
 			return
@@ -21,4 +39,9 @@ func (d *daemon) watch(ctx context.Context) {
 			_ = d.live(ctx) // it keeps the outcome
 		}
 	}
+}
+
+// takesPods reports whether the daemon has rules that see pods' queries.
+func (d *daemon) takesPods() bool {
+	return len(d.localIPs) > 0 && (d.nodeCache == nil || d.nodeCache.Rules)
 }

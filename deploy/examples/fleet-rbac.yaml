@@ -20,7 +20,7 @@ rules:
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get]} # needed only with -daemonset
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-- {apiGroups: [""], resources: [configmaps, pods/proxy], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps, pods/proxy, serviceaccounts], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -88,7 +88,7 @@ func (c *cluster) linuxNodes(ctx context.Context) ([]clusterNode, error) {
 		}
 		c.nodes = slices.DeleteFunc(c.nodes, func(n clusterNode) bool {
 			system := n.Labels["kubernetes.io/os"]
-			return system != "" && system != "linux" || !n.Deleted.IsZero()
+			return system != "" && system != "linux" || !n.Deleted.IsZero() || !kubeapi.CanHostDaemonSets(n.Meta)
 		})
 	})
 	return c.nodes, c.nodesErr

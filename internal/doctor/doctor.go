@@ -124,6 +124,7 @@ func checks() []check {
 		{"node-cache", network, (*exam).leftovers},
 		{"kubelet-files", files, (*exam).kubeletFiles},
 		{"proxy", nothing, (*exam).proxy},
+		{"network-plugin", nothing, (*exam).plugin},
 		{"api-server", nothing, (*exam).apiServer},
 		{"rbac", api, (*exam).rbac},
 		{"pods", api, (*exam).pods},

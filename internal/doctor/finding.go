@@ -21,6 +21,7 @@ const (
 	AddressClash        Code = "address-clash"
 	ProxyIPVS           Code = "proxy-ipvs"
 	ProxyCilium         Code = "proxy-cilium"
+	ProxyCalico         Code = "proxy-calico"
 	KernelFeature       Code = "kernel-feature"
 	Bypassed            Code = "bypassed"
 	NodeCacheLeftovers  Code = "node-cache-leftovers"

@@ -39,7 +39,7 @@ func (e *exam) kernel(_ context.Context, r *result) error {
 			})
 		}
 	}
-	return tryFeatures(r, features(e.setup.intercepts() || e.setup.args.on("tracked")))
+	return tryFeatures(r, features(e.setup))
 }
 
 func tryFeatures(r *result, features []feature) error {

@@ -2,6 +2,9 @@ package doctor
 
 import (
 	"errors"
+	"net"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -14,13 +17,16 @@ import (
 const netlinkTimeout = 5 * time.Second
 
 // features lists those of docs/platforms.md.
-func features(zones bool) []feature {
+func features(s setup) []feature {
 	const noRules = "there is no failing open, interception or ClusterIP takeover"
+	const noGate = "pods that use the ClusterIP stay with kube-proxy"
 	filter := func(exprs ...expr.Any) func() error {
-		return func() error { return rehearse(nftables.ChainTypeFilter, nftables.ChainHookPrerouting, exprs) }
+		return func() error {
+			return rehearse(nftables.TableFamilyINet, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, exprs)
+		}
 	}
 	nat := func(hook *nftables.ChainHook, exprs ...expr.Any) func() error {
-		return func() error { return rehearse(nftables.ChainTypeNAT, hook, exprs) }
+		return func() error { return rehearse(nftables.TableFamilyINet, nftables.ChainTypeNAT, hook, exprs) }
 	}
 	all := []feature{
 		{"nftables", Error, noRules, "nf_tables", filter(), true},
@@ -32,22 +38,36 @@ func features(zones bool) []feature {
 		{"socket match", Warning, "a crash loses half a second of queries", "nft_socket", filter(&expr.Socket{Key: expr.SocketKeyWildcard, Register: 1}), false},
 		{"conntrack netlink", Warning, "a client that keeps one source port may stay with a former backend", "nf_conntrack_netlink", conntrackStatistics, false},
 	}
-	if zones {
+	if slices.ContainsFunc(s.localIPs, netip.Addr.Is4) || s.takesClusterIP {
+		all = append(all, feature{"dup", Warning, noGate, "nft_dup_ipv4", dup(nftables.TableFamilyIPv4, net.IPv4len), false})
+	}
+	if slices.ContainsFunc(s.localIPs, netip.Addr.Is6) {
+		all = append(all, feature{"dup for IPv6", Warning, noGate, "nft_dup_ipv6", dup(nftables.TableFamilyIPv6, net.IPv6len), false})
+	}
+	if s.intercepts() || s.args.on("tracked") {
 		all = append(all, feature{"conntrack zones", Error, "-intercept-host and -tracked cannot work", "nf_conntrack nft_ct", filter(
 			&expr.Immediate{Register: 1, Data: make([]byte, 2)}, &expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true}), false})
 	}
 	return all
 }
 
+// dup tries to copy a packet, which only a table of one address family can.
+func dup(family nftables.TableFamily, addressSize int) func() error {
+	return func() error {
+		exprs := []expr.Any{&expr.Immediate{Register: 1, Data: make([]byte, addressSize)}, &expr.Dup{RegAddr: 1}}
+		return rehearse(family, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, exprs)
+	}
+}
+
 // rehearse has the kernel build a rule in a transaction that cannot commit, because
 // it ends by creating its table a second time. No other failure means that the
 // kernel has all that the rule needs.
-func rehearse(kind nftables.ChainType, hook *nftables.ChainHook, exprs []expr.Any) error {
+func rehearse(family nftables.TableFamily, kind nftables.ChainType, hook *nftables.ChainHook, exprs []expr.Any) error {
 	c, err := nftables.New(nftables.WithSockOptions(func(conn *netlink.Conn) error { return conn.SetDeadline(time.Now().Add(netlinkTimeout)) }))
 	if err != nil {
 		return err
 	}
-	table := c.AddTable(&nftables.Table{Name: "keeldns-doctor", Family: nftables.TableFamilyINet})
+	table := c.AddTable(&nftables.Table{Name: "keeldns-doctor", Family: family})
 	chain := c.AddChain(&nftables.Chain{Table: table, Name: "rehearsal", Type: kind, Hooknum: hook, Priority: nftables.ChainPriorityFilter})
 	c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: exprs})
 	c.CreateTable(table)

@@ -12,63 +12,43 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/keeldns/keeldns/internal/kubeapi"
-	"github.com/keeldns/keeldns/internal/socktable"
 )
 
-const (
-	ciliumLink = "cilium_host"
-	// kubeProxyPort serves kube-proxy's metrics, on loopback by default.
-	kubeProxyPort = 10249
-
-	ipvsFix   = "Install with mode=link-local, and set the kubelets' clusterDNS to that address."
-	ciliumFix = "Install with mode=cilium, after enabling local redirect policies in Cilium."
-)
+const ipvsFix = "Install with mode=link-local, and set the kubelets' clusterDNS to that address."
 
 // ipvsOwner returns the program that keeps ClusterIPs for IPVS on a link.
 func ipvsOwner(link string) string {
 	return map[string]string{"kube-ipvs0": "kube-proxy", "kube-dummy-if": "kube-router"}[link]
 }
 
-// proxy looks for a Service proxy that gets the ClusterIP's packets before keeldns
-// can. The node shows what is so; the cluster, what is configured.
+// proxy looks for IPVS, which gets the ClusterIP's packets before keeldns can. The
+// node shows what is so; the cluster, what is configured.
 func (e *exam) proxy(ctx context.Context, r *result) error {
-	if s := e.setup; !s.takesClusterIP && !s.plainPod && (len(s.localIPs) == 0 || len(s.clusterIPs) > 0) {
+	if s := e.setup; !s.takesClusterIP && (len(s.localIPs) == 0 || len(s.clusterIPs) > 0) {
 		return skip("keeldns does not take over the ClusterIP")
 	}
 	onNode := e.lacks(network) == ""
-	var all []link
 	if onNode {
-		var err error
-		if all, err = links(); err != nil {
+		all, err := links()
+		if err != nil {
 			return err
 		}
 		e.ipvsOnNode(r, all)
 		r.note("the node's links")
 	}
-	known, err := false, error(skip(e.lacks(api)))
-	if e.reachesAPI() {
-		if known, err = e.ciliumInCluster(ctx, r); err == nil && len(r.findings) == 0 && e.setup.takesClusterIP {
-			err = e.ipvsInCluster(ctx, r)
-		}
-		if err == nil && len(r.notes) == 0 {
-			err = skip("no DaemonSet or ConfigMap shows the Service proxy's mode: run doctor on a node")
-		}
+	var err error
+	if !e.reachesAPI() {
+		err = skip(e.lacks(api))
+	} else if len(r.findings) == 0 && e.setup.takesClusterIP {
+		err = e.ipvsInCluster(ctx, r)
 	}
-	hasCilium := slices.ContainsFunc(all, func(l link) bool { return l.name == ciliumLink })
-	if hasCilium && !known && e.setup.takesClusterIP && !e.node.hasKubeProxy() {
-		r.add(Finding{
-			Code: ProxyCilium, Severity: Warning, Subject: ciliumLink, Fix: ciliumFix,
-			Evidence: "the node has Cilium and no sign of kube-proxy, so the ClusterIP is probably translated before keeldns can see it",
-		})
+	if err == nil && len(r.notes) == 0 {
+		err = skip("no DaemonSet or ConfigMap shows the Service proxy's mode: run doctor on a node")
 	}
 	if onNode && isSkip(err) {
 		return nil
 	}
 	return err
-}
-
-func (n *node) hasKubeProxy() bool {
-	return n.process("kube-proxy") != nil || slices.ContainsFunc(n.sockets, func(s socktable.Listener) bool { return s.Addr.Port() == kubeProxyPort })
 }
 
 func (e *exam) ipvsOnNode(r *result, all []link) {
@@ -123,29 +103,4 @@ func (e *exam) ipvsInCluster(ctx context.Context, r *result) error {
 		}
 	}
 	return e.cluster.unlisted
-}
-
-// ciliumInCluster reports whether it has read Cilium's settings.
-func (e *exam) ciliumInCluster(ctx context.Context, r *result) (known bool, err error) {
-	found, err := kubeapi.List[configMap](ctx, e.cluster.api, "/api/v1/configmaps", kubeapi.Selector{Fields: "metadata.name=cilium-config"})
-	if err != nil {
-		return false, err
-	}
-	for _, config := range found {
-		on := func(key string) bool { return config.Data[key] == "true" || config.Data[key] == "strict" }
-		f := Finding{Code: ProxyCilium, Severity: Error, Subject: "ConfigMap " + config.Namespace + "/" + config.Name}
-		r.note(f.Subject)
-		keys := slices.DeleteFunc([]string{"kube-proxy-replacement", "bpf-lb-sock"}, func(key string) bool { return !on(key) })
-		switch {
-		case e.setup.takesClusterIP && len(keys) > 0:
-			f.Evidence, f.Fix = fmt.Sprintf("with %s: %s, Cilium translates the ClusterIP before keeldns can see it", keys[0], config.Data[keys[0]]), ciliumFix
-		case e.setup.plainPod && !e.setup.openShift() && !on("enable-local-redirect-policy"):
-			f.Evidence = "enable-local-redirect-policy is not true, so Cilium sends keeldns's pods no query"
-			f.Fix = "Enable local redirect policies in Cilium, and restart its agents and operator."
-		default:
-			continue
-		}
-		r.add(f)
-	}
-	return len(found) > 0, nil
 }

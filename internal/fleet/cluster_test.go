@@ -23,6 +23,7 @@ type cluster struct {
 	generation  int
 	nodes, pods []string
 	configMaps  map[string]string
+	accountUID  string
 	// proxy answers for "pod:port".
 	proxy func(w http.ResponseWriter, r *http.Request, target string)
 }
@@ -92,6 +93,8 @@ func (c *cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		list(c.pods...)
 	case last == "controllerrevisions":
 		list(revision(3, "new"), revision(2, "old"), `{"revision": 9}`)
+	case last == "default" && c.accountUID != "":
+		fmt.Fprintf(w, `{"metadata": {"uid": %q}}`, c.accountUID)
 	case last == "status":
 		c.proxy(w, r, filepath.Base(strings.TrimSuffix(dir, "/proxy/")))
 	case c.configMaps[last] != "":

@@ -28,6 +28,9 @@ type desired struct {
 	// files are by their path in the pod, and mounts are the directories that hold them.
 	files  map[string]file
 	mounts map[string]string
+	// accountUID is that of its service account, unless noAccount says why not.
+	accountUID string
+	noAccount  error
 }
 
 // file is a key of a ConfigMap.
@@ -60,6 +63,10 @@ func survey(ctx context.Context, c *kubeapi.Client, names []string) ([]place, er
 			return nil, err
 		}
 		for _, n := range nodes {
+			// A DaemonSet that does not leave such a node out has a pod there that never starts.
+			if !kubeapi.CanHostDaemonSets(n.Meta) && !slices.ContainsFunc(pods[n.Name], func(p pod) bool { return p.stopped() == "" }) {
+				continue
+			}
 			if len(pods[n.Name]) > 0 || set.Spec.Template.Spec.Admits(n.Meta, n.Spec.Taints) {
 				places, covered[n.Name] = append(places, place{n.Name, !n.Status.Conditions.Ready(), want, pods[n.Name]}), true
 			}
@@ -115,6 +122,11 @@ func readDesired(ctx context.Context, c *kubeapi.Client, set daemonSet) (*desire
 	}
 	if err := want.readFiles(ctx, c); err != nil {
 		return nil, nil, err
+	}
+	if spec := set.Spec.Template.Spec; spec.HostNetwork {
+		account, err := kubeapi.Get[kubeapi.Resource](ctx, c, "/api/v1/namespaces/"+set.Namespace+"/serviceaccounts/"+spec.account())
+		want.accountUID = account.UID
+		want.noAccount = err
 	}
 	pods, err := kubeapi.List[pod](ctx, c, "/api/v1/namespaces/"+set.Namespace+"/pods", selector)
 	slices.SortStableFunc(pods, func(a, b pod) int { return a.Created.Compare(b.Created) })

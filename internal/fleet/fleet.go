@@ -46,6 +46,7 @@ type Node struct {
 	Pod     string           `json:"pod,omitempty"`
 	Version string           `json:"version,omitempty"`
 	Config  report.Config    `json:"config,omitzero"`
+	Pods    *report.Pods     `json:"pods,omitempty"`
 	Trouble []report.Trouble `json:"trouble"`
 }
 

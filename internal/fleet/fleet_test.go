@@ -28,6 +28,12 @@ func TestVerdicts(t *testing.T) {
 	edit := func(old, replacement string) func(*cluster) {
 		return func(c *cluster) { c.template = strings.Replace(c.template, old, replacement, 1) }
 	}
+	computeType := func(kind string, pods ...string) func(*cluster) {
+		return func(c *cluster) {
+			c.nodes[0] = strings.Replace(c.nodes[0], `"name"`, fmt.Sprintf(`"labels": {"eks.amazonaws.com/compute-type": %q}, "name"`, kind), 1)
+			c.pods = pods
+		}
+	}
 	const crashed = `"phase": "Running", "containerStatuses": [{"name": "dns", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]`
 	for name, c := range map[string]struct {
 		change  func(*cluster)
@@ -38,6 +44,9 @@ func TestVerdicts(t *testing.T) {
 		"no pod":                    {pods(), Missing, "no pod of ns/dns"},
 		"another's pod":             {pods(strings.Replace(podJSON("p", "n0", "new", running), `"set"`, `"other"`, 1)), Missing, "no pod"},
 		"outside a canary":          {func(c *cluster) { c.pods, c.template = nil, template+`, "nodeSelector": {"canary": ""}` }, Excluded, ""},
+		"on Fargate":                {computeType("fargate", podJSON("p", "n0", "new", `"phase": "Pending"`)), Excluded, ""},
+		"in Auto Mode":              {computeType("auto"), Excluded, ""},
+		"on a hybrid node":          {computeType("hybrid"), Missing, "no pod"},
 		"crashed":                   {pods(podJSON("p", "n0", "new", crashed)), Failing, "CrashLoopBackOff"},
 		"stalled rollout":           {pods(podJSON("p", "n0", "old", running), podJSON("q", "n0", "new", `"phase": "Running"`)), Outdated, "successor q is not ready"},
 		"change not seen":           {func(c *cluster) { c.generation = 2 }, Outdated, "has not yet seen"},

@@ -2,10 +2,7 @@ package fleet
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -61,12 +58,20 @@ func (p place) judge(ctx context.Context, c *kubeapi.Client, port int) *Node {
 		return n
 	}
 	n.Pod = running[0].Name
-	status, err := ask(ctx, c, running[0], port)
+	r, err := ask(ctx, c, running[0], port)
 	if err != nil {
 		n.found(Unknown, "no_status", err.Error())
 		return n
 	}
-	n.Version, n.Config = status.Version, status.Config
+	if !p.believes(n, r, running[0]) {
+		return n
+	}
+	status := r.status
+	n.Version = status.Version
+	n.Config = status.Config
+	if status.FailOpen != nil {
+		n.Pods = status.FailOpen.Pods
+	}
 	if running[0].Labels[revisionLabel] == p.want.revision {
 		p.want.compareFiles(n)
 	}
@@ -81,25 +86,6 @@ func (p place) judge(ctx context.Context, c *kubeapi.Client, port int) *Node {
 		n.worsen(Outdated)
 	}
 	return n
-}
-
-func ask(ctx context.Context, c *kubeapi.Client, p pod, port int) (status report.Status, err error) {
-	if ctx.Err() != nil {
-		return status, errors.New("not asked: the cluster's time was up")
-	}
-	if port == 0 {
-		port = p.metricsPort()
-	}
-	body, err := c.Proxy(ctx, p.Namespace, p.Name, port, report.StatusPath)
-	switch {
-	case kubeapi.Code(err) == http.StatusForbidden:
-		return status, err
-	case err != nil:
-		return status, fmt.Errorf("port %d gave no status: %w", port, err)
-	case json.Unmarshal(body, &status) != nil || status.Started.IsZero():
-		return status, fmt.Errorf("what answers on port %d is not keeldns", port)
-	}
-	return status, nil
 }
 
 func (d *desired) compareRevision(n *Node, p pod) {

@@ -56,8 +56,9 @@ type pod struct {
 
 type podSpec struct {
 	kubeapi.Placement
-	Containers []container
-	Volumes    []struct {
+	ServiceAccountName string
+	Containers         []container
+	Volumes            []struct {
 		Name string
 		projection
 		Projected struct{ Sources []projection }
@@ -86,6 +87,18 @@ func (s podSpec) daemon() container {
 		return container{}
 	}
 	return s.Containers[max(0, slices.IndexFunc(s.Containers, container.IsDaemon))]
+}
+
+func (s podSpec) account() string { return cmp.Or(s.ServiceAccountName, "default") }
+
+// hasToken reports whether the daemon has what it needs to seal its status.
+func (p pod) hasToken() bool {
+	for _, mount := range p.Spec.daemon().VolumeMounts {
+		if mount.MountPath == "/var/run/secrets/kubernetes.io/serviceaccount" {
+			return true
+		}
+	}
+	return false
 }
 
 func (d daemonSet) isOurs() bool { return d.Spec.Template.Spec.daemon().IsDaemon() }

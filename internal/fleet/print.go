@@ -88,6 +88,9 @@ func (p *Printer) node(n *Node) {
 			messages = append(messages, trouble.Message)
 		}
 	}
+	if n.Pods != nil && n.Pods.Left[report.Denied] > 0 {
+		messages = append(messages, "(not trouble: a policy denies DNS to "+report.CountPods(n.Pods.Left[report.Denied])+")")
+	}
 	cells := [5]string{n.Context, n.Node, string(n.State), cmp.Or(n.Version, "-"), cmp.Or(n.Config.Hash, "-")}
 	for i := range cells {
 		cells[i] = report.Escape(cells[i])

@@ -44,7 +44,7 @@ func DescribeHost(s *report.Status, localIPs []netip.Addr, state nodeagent.HostS
 // severityOf is an error where queries pass the daemon by and nobody asked for that.
 func severityOf(c nodeagent.HostCondition) report.Severity {
 	switch c.Reason {
-	case "firewall", "no_rules", "no_address", "no_self_query":
+	case "no_backend", "no_rules", "no_address", "no_self_query":
 		return report.Error
 	}
 	return report.Warning

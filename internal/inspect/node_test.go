@@ -27,8 +27,9 @@ func conditions(reasons string) (all []nodeagent.HostCondition) {
 
 func TestOnlyBeingPassedByUnaskedIsAnError(t *testing.T) {
 	for want, state := range map[string]nodeagent.HostState{
-		"":                     {Serving: true, Superseded: true},
-		"error aside_firewall": {Aside: conditions("firewall")},
+		"":                       {Serving: true, Superseded: true},
+		"error aside_no_backend": {Aside: conditions("no_backend")},
+		"warning no_pod_gate":    {Degraded: conditions("no_pod_gate")},
 		"warning aside_bypass, warning aside_configured":        {Aside: conditions("bypass configured")},
 		"error no_rules, error no_address, error no_self_query": {Degraded: conditions("no_rules no_address no_self_query")},
 		"warning no_fallback, warning no_socket_match":          {Degraded: conditions("no_fallback no_socket_match")},

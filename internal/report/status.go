@@ -31,6 +31,7 @@ type Status struct {
 	FailOpen *FailOpen `json:"failOpen,omitempty"`
 	API      *API      `json:"api,omitempty"`
 	Blocks   []Block   `json:"blocks,omitempty"`
+	LeftPods []LeftPod `json:"leftPods,omitempty"`
 	// Changes and Slow are oldest first.
 	Changes []Change `json:"changes,omitempty"`
 	Slow    []Lookup `json:"slow,omitempty"`
@@ -173,6 +174,8 @@ type FailOpen struct {
 	Superseded bool `json:"superseded"`
 	// Fallback are the servers that get the queries when the daemon does not.
 	Fallback []netip.AddrPort `json:"fallback"`
+	// Pods is nil without rules for pods.
+	Pods *Pods `json:"pods,omitempty"`
 }
 
 // API is the state of the watches on the Kubernetes API server.

@@ -30,6 +30,9 @@ func (s Status) Text() string {
 	if s.FailOpen != nil {
 		p.row("fail-open", s.FailOpen.text())
 	}
+	if s.FailOpen != nil && s.FailOpen.Pods != nil {
+		p.row("pods", s.FailOpen.Pods.text(s.Time))
+	}
 	if s.API != nil {
 		for _, service := range s.API.Services {
 			p.row("API", service.text(s.Time))
@@ -41,6 +44,7 @@ func (s Status) Text() string {
 	if len(s.Trouble) == 0 {
 		p.row("trouble", "none")
 	}
+	p.leftPods(s.LeftPods)
 	p.blocks(s.Blocks)
 	p.sets(s.Sets, s.Time)
 	if len(s.Changes) > 0 {

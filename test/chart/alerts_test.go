@@ -31,7 +31,10 @@ kube_node_status_condition{node="ok", condition="Ready", status="true"} 1x120
 process_start_time_seconds{$ok} 5x120
 keeldns_failopen_lease_held{$ok, listener="local"} 1x120
 keeldns_failopen_aside{$ok, reason="bypass"} 0x120
-keeldns_failopen_aside{$ok, reason="firewall"} 0x120
+keeldns_failopen_aside{$ok, reason="no_backend"} 0x120
+keeldns_pods_left{$ok, reason="rerouted"} 0x120
+keeldns_pods_silent{$ok, cause="cilium"} 0x120
+keeldns_lookups_failing{$ok, zones="."} 0x120
 keeldns_failopen_degraded{$ok, reason="no_rules"} 0x120
 keeldns_failopen_superseded{$ok} 0x120
 keeldns_nodecache_leftover_rules{$ok} 0x120
@@ -77,9 +80,23 @@ var alertCases = map[string]struct {
 	"KeeldnsBypassed": {`keeldns_failopen_aside{$n, reason="bypass"} 1x120`, `job="keeldns", reason="bypass"`, "keeldns is bypassed on 1 nodes (bypass).", []story{
 		`keeldns_failopen_aside{$n, reason="configured"} 1x50 0x70`,
 	}},
-	"KeeldnsFirewalled": {
-		`keeldns_failopen_aside{$n, reason="firewall"} 1x120`, `job="keeldns", reason="firewall"`, "keeldns has stepped aside on 1 nodes, because a firewall drops its queries.",
-		[]story{`keeldns_failopen_aside{$n, reason="firewall"} 1x6 0x110`},
+	"KeeldnsNoBackend": {
+		`keeldns_failopen_aside{$n, reason="no_backend"} 1x120`, `job="keeldns", reason="no_backend"`, "keeldns reaches no backend from 1 nodes, and leaves their pods to kube-proxy.",
+		[]story{`keeldns_failopen_aside{$n, reason="no_backend"} 1x6 0x110`},
+	},
+	"KeeldnsPodsLeft": {
+		// One node has no gate, and the other a pod that asks every five minutes.
+		"keeldns_failopen_degraded{$ok, reason=\"no_pod_gate\"} 1x120\n" + `keeldns_pods_left{$n, reason="kernel"} ` + story(strings.Repeat("3 0 0 0 0 ", 24)),
+		`job="keeldns", reason="kernel"`, "On 2 nodes, pods are left with kube-proxy (kernel).",
+		[]story{`keeldns_pods_left{$n, reason="denied"} 9x120`, `keeldns_pods_left{$n, reason="replies_dropped"} 0x30 2x5 0x80`},
+	},
+	"KeeldnsNoPodQueries": {
+		`keeldns_pods_silent{$n, cause="cilium"} 1x120`, `job="keeldns", cause="cilium"`, "1 nodes have pods, and none of their queries reaches keeldns (cilium).",
+		[]story{`keeldns_pods_silent{$n, cause="unknown"} 0x30 1x10 0x80`},
+	},
+	"KeeldnsLookupsFailing": {
+		`keeldns_lookups_failing{$n, zones="corp."} 1x120`, `job="keeldns", zones="corp."`, "On 1 nodes, many lookups in the zone corp. fail, though its upstreams answer probes.",
+		[]story{`keeldns_lookups_failing{$n, zones="."} 0x30 1x5 0x80`},
 	},
 	"KeeldnsDegraded": {"keeldns_failopen_degraded{$ok, reason=\"leftover_rules\"} 1x120\nkeeldns_nodecache_leftover_rules{$n} 8x120", `job="keeldns", reason="leftover_rules"`, "Failing open is impaired on 2 nodes (leftover_rules).", []story{
 		`keeldns_failopen_degraded{$ok, reason="no_fallback"} 1x5 0x110`,

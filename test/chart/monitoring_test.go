@@ -111,7 +111,7 @@ func TestPrometheusRuleHoldsThePlainRules(t *testing.T) {
 		Metadata metav1.ObjectMeta
 		Spec     ruleFile
 	}
-	lab.Must(t, yaml.Unmarshal(monitoringObject(t, "monitoring.rules=true,monitoring.skipAlerts={KeeldnsSlow},"+
+	lab.Must(t, yaml.Unmarshal(monitoringObject(t, "monitoring.rules=true,monitoring.skipAlerts={KeeldnsSlow,KeeldnsFirewalled},"+
 		"monitoring.runbookURL=https://wiki.example/dns,monitoring.namespace=watch,monitoring.labels.release=stack"), &got))
 	want := slices.DeleteFunc(plainRules(t).rules(), func(r rule) bool { return r.Alert == "KeeldnsSlow" })
 	for _, r := range want {

@@ -40,12 +40,12 @@ func TestHealthyNode(t *testing.T) {
 	}
 
 	l.Start(nodelab.Config{Extra: "loop", Flags: []string{"-intercept-host"}})
-	r := l.examine().has().ended(doctor.Passed, "", nodeChecks...).ended(doctor.Passed, "conntrack zones", "kernel").ended(doctor.Passed, "loop test", "loops")
+	r := l.examine().has().ended(doctor.Passed, "", nodeChecks...).ended(doctor.Passed, "dup, dup for IPv6, conntrack zones", "kernel").ended(doctor.Passed, "loop test", "loops")
 	if !strings.HasPrefix(r.Setup, "the running keeldns") {
 		t.Errorf("the settings are those of %s", r.Setup)
 	}
 	// With no flags it sees that this is a node, and that it has no cluster.
-	if out, code := l.run(); code != 0 || !strings.Contains(out, "give -kubeconfig") || !strings.HasSuffix(out, "0 errors, 0 warnings. Of 15 checks, 9 passed, 0 did not finish and 6 were skipped.\n") {
+	if out, code := l.run(); code != 0 || !strings.Contains(out, "give -kubeconfig") || !strings.HasSuffix(out, "0 errors, 0 warnings. Of 16 checks, 9 passed, 0 did not finish and 7 were skipped.\n") {
 		t.Errorf("exit code %d:\n%s", code, out)
 	}
 }
@@ -96,11 +96,22 @@ func TestProxyMode(t *testing.T) {
 	l.examine("-localip", "169.254.20.10,"+clusterIP).has(expect.Error(doctor.ProxyIPVS, clusterIP))
 	l.examine("-localip", "169.254.20.10").has()
 	l.Node.Run("ip", "link", "delete", "kube-ipvs0")
+}
 
-	l.Node.Run("ip", "link", "add", "cilium_host", "type", "bridge")
+func TestPluginsThatTakeTheClusterIPFirst(t *testing.T) {
+	l := newLab(t)
+	l.Node.ListenTCP(netip.MustParseAddrPort("127.0.0.1:10249")) // kube-proxy's, which makes no difference
+	l.Node.Run("ip", "link", "add", "cilium_host", "type", "veth", "peer", "name", "cilium_net")
 	l.examine().has(expect.Warning(doctor.ProxyCilium, "mode=cilium"))
-	l.Node.ListenTCP(netip.MustParseAddrPort("127.0.0.1:10249")) // kube-proxy's
-	l.examine().has()
+	l.examine("-localip", "169.254.20.10").has()
+	l.Node.Run("ip", "link", "delete", "cilium_host")
+
+	l.Node.Run("ip", "link", "add", "bpfin.cali", "type", "veth", "peer", "name", "bpfout.cali")
+	l.examine().has(expect.Warning(doctor.ProxyCalico, "bpfin.cali", "natExcludeService=true"))
+	l.Node.Run("ip", "link", "delete", "bpfin.cali")
+	l.examine("-host-root", l.Root).has()
+	l.Write("sys/fs/bpf/tc/globals/cali_v4_nat_fe3", "")
+	l.examine("-host-root", l.Root).has(expect.Warning(doctor.ProxyCalico, "cali_v4_nat_fe3"))
 }
 
 func TestMissingKernelFeatures(t *testing.T) {

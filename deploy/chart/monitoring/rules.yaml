@@ -24,6 +24,14 @@ groups:
     expr: count by (job, version) (keeldns_build_info{job="keeldns"})
   - record: reason:keeldns_nodes_aside:sum
     expr: sum by (job, reason) (max by (job, node, reason) (keeldns_failopen_aside{job="keeldns"}))
+  - record: job:keeldns_pods_served:sum
+    expr: sum by (job) (keeldns_pods_served{job="keeldns"})
+  - record: reason:keeldns_pods_left:sum
+    expr: sum by (job, reason) (keeldns_pods_left{job="keeldns"})
+  - record: cause:keeldns_nodes_silent:sum
+    expr: sum by (job, cause) (keeldns_pods_silent{job="keeldns"})
+  - record: zones:keeldns_nodes_failing:sum
+    expr: sum by (job, zones) (max by (job, node, zones) (keeldns_lookups_failing{job="keeldns"}))
   - record: node_rcode:keeldns_replies:rate5m
     expr: sum by (job, node, rcode) (rate(coredns_dns_responses_total{job="keeldns"}[5m]))
   - record: node:keeldns_replies:rate5m
@@ -112,25 +120,44 @@ groups:
       summary: "keeldns on {{ $labels.node }} runs, but its {{ $labels.listener }} listener gets no queries."
       runbook: docs/runbooks.md#keeldnsnotserving
   - alert: KeeldnsBypassed
-    expr: reason:keeldns_nodes_aside:sum{reason!="firewall"} > 0
+    expr: reason:keeldns_nodes_aside:sum{reason=~"bypass|configured"} > 0
     for: 1h
     labels: {severity: info}
     annotations:
       summary: "keeldns is bypassed on {{ $value }} nodes ({{ $labels.reason }})."
       runbook: docs/runbooks.md#keeldnsbypassed
-  - alert: KeeldnsFirewalled
-    expr: reason:keeldns_nodes_aside:sum{reason="firewall"} > 0
+  - alert: KeeldnsNoBackend
+    expr: reason:keeldns_nodes_aside:sum{reason="no_backend"} > 0
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: "keeldns has stepped aside on {{ $value }} nodes, because a firewall drops its queries."
-      runbook: docs/runbooks.md#keeldnsfirewalled
+      summary: "keeldns reaches no backend from {{ $value }} nodes, and leaves their pods to kube-proxy."
+      runbook: docs/runbooks.md#keeldnsnobackend
+  # A pod counts for a minute after it asks, so one that asks seldom needs the range.
+  - alert: KeeldnsPodsLeft
+    expr: |-
+      count by (job, reason) (max by (job, node, reason) (
+        max_over_time(keeldns_pods_left{job="keeldns", reason!="denied"}[10m]) > 0
+        or label_replace(keeldns_failopen_degraded{job="keeldns", reason="no_pod_gate"} == 1, "reason", "kernel", "", "")
+      ))
+    for: 20m
+    labels: {severity: warning}
+    annotations:
+      summary: "On {{ $value }} nodes, pods are left with kube-proxy ({{ $labels.reason }})."
+      runbook: docs/runbooks.md#keeldnspodsleft
+  - alert: KeeldnsNoPodQueries
+    expr: cause:keeldns_nodes_silent:sum > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} nodes have pods, and none of their queries reaches keeldns ({{ $labels.cause }})."
+      runbook: docs/runbooks.md#keeldnsnopodqueries
   # A node that follows no Service, as under NodeLocal DNSCache's manifest with no RBAC,
   # has no fallback by choice.
   - alert: KeeldnsDegraded
     expr: |-
       count by (job, reason) (
-        keeldns_failopen_degraded{job="keeldns", reason!="no_fallback"} == 1
+        keeldns_failopen_degraded{job="keeldns", reason!~"no_fallback|no_pod_gate"} == 1
         or (keeldns_failopen_degraded{job="keeldns", reason="no_fallback"} == 1 and on (node) keeldns_kubernetes_synced{job="keeldns"})
         or label_replace(keeldns_nodecache_leftover_rules{job="keeldns"} > 0, "reason", "leftover_rules", "", "")
       )
@@ -162,6 +189,13 @@ groups:
     annotations:
       summary: "{{ $value | humanizePercentage }} of the lookups on {{ $labels.node }} get SERVFAIL."
       runbook: docs/runbooks.md#keeldnsnodeerrors
+  - alert: KeeldnsLookupsFailing
+    expr: zones:keeldns_nodes_failing:sum > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "On {{ $value }} nodes, many lookups in the zone {{ $labels.zones }} fail, though its upstreams answer probes."
+      runbook: docs/runbooks.md#keeldnslookupsfailing
   - alert: KeeldnsSlow
     expr: count by (job) (node:keeldns_latency_seconds:p99_5m > 0.5 and node:keeldns_replies:rate5m > 1)
     for: 15m

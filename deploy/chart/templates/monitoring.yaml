@@ -42,7 +42,8 @@ spec:
 
 {{- if $m.rules }}
 {{- $groups := (.Files.Get "monitoring/rules.yaml" | fromYaml).groups }}
-{{- $unknown := $m.skipAlerts | default list }}
+{{- /* Values may still skip an alert that is gone. */}}
+{{- $unknown := without ($m.skipAlerts | default list) "KeeldnsFirewalled" }}
 {{- range $group := $groups }}
   {{- $kept := list }}
   {{- range $rule := $group.rules }}

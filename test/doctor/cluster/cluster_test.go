@@ -12,6 +12,7 @@ import (
 	"testing/fstest"
 
 	"github.com/keeldns/keeldns/internal/doctor"
+	"github.com/keeldns/keeldns/internal/kubetest"
 	"github.com/keeldns/keeldns/test/doctor/expect"
 )
 
@@ -34,7 +35,7 @@ func TestHealthyCluster(t *testing.T) {
 func TestCredentials(t *testing.T) {
 	c := newCluster(t)
 	r := c.examine(doctor.Options{Kubeconfig: c.kubeconfig("stranger")})
-	c.ended(r, doctor.Skipped, "use a kubeconfig that may", "proxy", "rbac", "pods", "kubelet-configz", "dns-endpoints", "dns-eviction")
+	c.ended(r, doctor.Skipped, "use a kubeconfig that may", "proxy", "network-plugin", "rbac", "pods", "kubelet-configz", "dns-endpoints", "dns-eviction")
 	if len(r.Findings) > 0 || r.Ended(doctor.Passed) != 1 {
 		t.Errorf("a user with no rights got:\n%s", r)
 	}
@@ -149,16 +150,57 @@ func TestProxyMode(t *testing.T) {
 	c.create(system+"/configmaps", "kube-proxy", `{"metadata": {"name": "kube-proxy"}, "data": {"config.conf": "mode: \"\"\nipvs: {scheduler: \"\"}\n"}}`)
 	c.daemonSet("kube-proxy", "kube-proxy", `{"volumes": [{"name": "config", "configMap": {"name": "kube-proxy"}}], "containers": [{"name": "kube-proxy", "image": "kube-proxy",
 		"command": ["/usr/local/bin/kube-proxy", "--config=/var/lib/kube-proxy/config.conf"], "volumeMounts": [{"name": "config", "mountPath": "/var/lib/kube-proxy"}]}]}`)
-	c.create(system+"/configmaps", "cilium-config", `{"metadata": {"name": "cilium-config"}, "data": {"kube-proxy-replacement": "false"}}`)
 	c.ended(c.finds(), doctor.Passed, "kube-proxy", "proxy")
 
 	c.patch(system+"/configmaps/kube-proxy", `{"data": {"config.conf": "kind: KubeProxyConfiguration\r\nmode: ipvs\r\n"}}`)
 	c.finds(expect.Error(doctor.ProxyIPVS, "mode: ipvs"))
-	c.patch(system+"/configmaps/cilium-config", `{"data": {"kube-proxy-replacement": "true"}}`)
-	c.finds(expect.Error(doctor.ProxyCilium, "kube-proxy-replacement", "mode=cilium"))
+	c.create(system+"/configmaps", "cilium-config", `{"metadata": {"name": "cilium-config"}, "data": {"kube-proxy-replacement": "false"}}`)
+	c.finds(expect.Error(doctor.ProxyIPVS), expect.Error(doctor.ProxyCilium, "even beside kube-proxy", "mode=cilium"))
 
 	c.install("mode=link-local")
-	c.ended(c.finds(expect.Warning(doctor.KubeletClusterDNS)), doctor.Skipped, "does not take over", "proxy")
+	c.ended(c.finds(expect.Warning(doctor.KubeletClusterDNS)), doctor.Skipped, "does not take over", "proxy", "network-plugin")
+}
+
+func TestCalicosEBPFMode(t *testing.T) {
+	const felix = "/apis/crd.projectcalico.org/v1/felixconfigurations"
+	c := newCluster(t)
+	c.daemonSet("calico-node", "calico-node", `{"containers": [{"name": "calico-node", "image": "calico"}]}`)
+	c.ended(c.finds(), doctor.Passed, "calico-node", "network-plugin")
+	setVariable := func(value string) {
+		c.patch(daemonSets+"/calico-node", fmt.Sprintf(`{"spec": {"template": {"spec": {"containers": [
+			{"name": "calico-node", "image": "calico", "env": [{"name": "FELIX_BPFENABLED", "value": %q}]}]}}}}`, value))
+	}
+	setVariable("true")
+	c.finds(expect.Error(doctor.ProxyCalico, "FELIX_BPFENABLED"))
+
+	c.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "felixconfigurations.crd.projectcalico.org", `{
+		"metadata": {"name": "felixconfigurations.crd.projectcalico.org"},
+		"spec": {"group": "crd.projectcalico.org", "scope": "Cluster", "names": {"plural": "felixconfigurations", "kind": "FelixConfiguration"},
+		"versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}`)
+	kubetest.Eventually(t, "FelixConfigurations", func() bool {
+		_, err := c.api.Try("admin", http.MethodGet, felix, "")
+		return err == nil
+	})
+	c.create(felix, "default", `{"apiVersion": "crd.projectcalico.org/v1", "kind": "FelixConfiguration", "metadata": {"name": "default"}, "spec": {"bpfEnabled": true}}`)
+	setVariable("false")
+	c.finds()
+	setVariable("")
+	c.follow(c.finds(expect.Error(doctor.ProxyCalico, "FelixConfiguration default")).Findings[0])
+	c.finds()
+}
+
+func TestNodesThatRunNoDaemonSetsNeedNoKeeldns(t *testing.T) {
+	c := newCluster(t)
+	for _, kind := range []string{"fargate", "auto"} {
+		c.node(kind, `{"clusterDNS": ["172.20.0.10"], "clusterDomain": "cluster.local"}`)
+		c.patch("/api/v1/nodes/"+kind, fmt.Sprintf(`{"metadata": {"labels": {"eks.amazonaws.com/compute-type": %q}}}`, kind))
+	}
+	c.finds()
+	c.install()
+	c.ended(c.finds(), doctor.Passed, "1 Linux node", "pods")
+	if r := c.examine(doctor.Options{NodeName: "auto"}); len(r.Findings) > 0 || r.Ended(doctor.Failed) > 0 {
+		t.Errorf("for such a node alone:\n%s", r)
+	}
 }
 
 // The node is this test's network namespace, with files of its own.

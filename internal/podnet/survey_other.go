@@ -1,0 +1,6 @@
+//go:build !linux
+
+package podnet
+
+// Survey finds nothing: only Linux is a node.
+func Survey() (Network, error) { return Network{}, nil }
