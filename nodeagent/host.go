@@ -18,7 +18,7 @@ import (
 //
 // On port 53 of each local IP, and on each Intercept address, the daemon must
 // listen on UDP and TCP with sockets bound to that very address, and must answer
-// the query "lease.keeldns.invalid. CH TXT" without waiting for an upstream.
+// the query "lease.keeldns.invalid. CH TXT" without waiting for an upstream, repeating its RD bit.
 type Host struct {
 	plan   *failopen.Plan
 	keeper *failopen.Keeper
@@ -76,6 +76,14 @@ func (h *Host) SetFallback(source string, backends []netip.AddrPort) {
 // Withhold leaves the local IPs' queries, while on, to kube-proxy or the fallback
 // servers. The daemon still gets those that have neither, and intercepted ones.
 func (h *Host) Withhold(on bool) { h.plan.Withhold(on) }
+
+// SetCutOff says whether the daemon reaches no backend of cluster DNS. While it does not,
+// pods' queries go to kube-proxy as well, and no pod is denied for getting nowhere.
+func (h *Host) SetCutOff(on bool) { h.plan.SetCutOff(on) }
+
+// SetOwnZones says whether the daemon answers some names differently from cluster DNS.
+// If so, a pod's first query is not sent to both.
+func (h *Host) SetOwnZones(on bool) { h.plan.SetOwnZones(on) }
 
 // SetIntercepted names the nameservers, at most 16, whose queries from the host
 // go to the Intercept listeners. Until it is called a predecessor's are kept. One

@@ -36,6 +36,12 @@ type HostConfig struct {
 	// [Host.SetIntercepted]. Each is a loopback address with a privileged port
 	// other than 53 and 953 to 960, such as 127.0.0.1:253 or [::1]:253.
 	Intercept []netip.AddrPort
+	// ClusterIPs are those of cluster DNS, if they are known. The first of each family
+	// gets, through kube-proxy, the queries for a node-local address that the daemon does not.
+	ClusterIPs []netip.Addr
+	// NodeCache means that the node's pods had NodeLocal DNSCache on LocalIPs, so their
+	// policies may name those addresses instead of the DNS pods.
+	NodeCache bool
 	// Tracked keeps pods' UDP queries in conntrack, for stateful network policies.
 	Tracked bool
 	// Bypass keeps the rules current, but attracts no query. Unlike [SetBypass] it
@@ -60,6 +66,7 @@ type HostConfig struct {
 func (cfg HostConfig) spec() (rules.Spec, error) {
 	spec := rules.Spec{
 		Tracked:      cfg.Tracked,
+		NodeCache:    cfg.NodeCache,
 		UpstreamMark: cmp.Or(cfg.UpstreamMark, DefaultUpstreamMark),
 		ProbeMark:    cmp.Or(cfg.ProbeMark, DefaultProbeMark),
 	}
@@ -76,6 +83,12 @@ func (cfg HostConfig) spec() (rules.Spec, error) {
 	}
 	if spec.UpstreamMark == spec.ProbeMark {
 		return spec, fmt.Errorf("the upstream mark and the probe mark are both %#x, and must differ", spec.ProbeMark)
+	}
+	for _, family := range []func(netip.Addr) bool{netip.Addr.Is4, netip.Addr.Is6} {
+		i := slices.IndexFunc(cfg.ClusterIPs, func(ip netip.Addr) bool { return family(ip) && ip.IsGlobalUnicast() })
+		if i >= 0 {
+			spec.ClusterIPs = append(spec.ClusterIPs, cfg.ClusterIPs[i])
+		}
 	}
 	var err error
 	if spec.Local, err = localIPs(cfg.LocalIPs); err != nil {

@@ -13,7 +13,7 @@ type HostState struct {
 	// and Intercepting that it gives it the host's.
 	Serving, Intercepting bool
 	// Aside says why queries are deliberately left to cluster DNS: "bypass",
-	// "configured" or "firewall".
+	// "configured" or "no_backend".
 	Aside []HostCondition
 	// Degraded lists the parts of failing open that do not work, such as "no_fallback".
 	Degraded []HostCondition
@@ -23,6 +23,9 @@ type HostState struct {
 	Fallback []netip.AddrPort
 	// Pods says which of the node's pods the daemon serves.
 	Pods PodState
+	// Doubts counts the times that a pod's query newly failed to get through the node. The
+	// daemon then has 2 s to find out whether it is cut off: if not, the pod counts as denied.
+	Doubts uint64
 	// RuleErrors and AddressErrors count failed attempts to keep each on the node.
 	RuleErrors, AddressErrors uint64
 }
@@ -49,7 +52,7 @@ type LeftPod struct {
 
 // LeftReasons are the stable codes of [LeftPod.Reason]. A pod that is "denied" has no
 // DNS without keeldns either.
-var LeftReasons = []string{"denied", "queries_dropped", "replies_dropped", "rerouted", "kernel"}
+var LeftReasons = []string{failopen.Denied, failopen.QueriesDropped, failopen.RepliesDropped, failopen.Rerouted, failopen.Kernel}
 
 // HostCondition is something that an operator should know of.
 type HostCondition struct {
@@ -65,7 +68,16 @@ func (h *Host) State() HostState {
 	return HostState{
 		Serving: s.LocalLease, Intercepting: s.HostLease, Aside: hostConditions(s.Aside), Degraded: hostConditions(s.Degraded),
 		Superseded: s.Superseded, Fallback: s.Fallback, RuleErrors: s.RuleErrors, AddressErrors: s.AddressErrors,
+		Pods: podState(s.Pods), Doubts: s.Doubts,
 	}
+}
+
+func podState(pods failopen.Pods) PodState {
+	state := PodState{Served: pods.Served, LastQuery: pods.LastQuery}
+	for _, pod := range pods.Left {
+		state.Left = append(state.Left, LeftPod(pod))
+	}
+	return state
 }
 
 func hostConditions(conditions []failopen.Condition) (converted []HostCondition) {

@@ -18,6 +18,16 @@ func (r *Resolver) Upstreams(name string) []health.Status {
 	return nil
 }
 
+// UpstreamReports is [Resolver.Upstreams] with each one's counts.
+func (r *Resolver) UpstreamReports(name string) []health.Report {
+	for _, p := range r.poolsInUse() {
+		if p.key.upstreams == name {
+			return p.Report().Upstreams
+		}
+	}
+	return nil
+}
+
 // Reports describes every set of upstreams that is in use, by name.
 func (r *Resolver) Reports() []health.SetReport {
 	var reports []health.SetReport

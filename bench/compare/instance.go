@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"os/exec"
@@ -20,7 +19,6 @@ import (
 	"github.com/keeldns/keeldns/internal/dnstest"
 	"github.com/keeldns/keeldns/internal/netlab"
 	"github.com/keeldns/keeldns/internal/nodelab"
-	"github.com/keeldns/keeldns/nodeagent"
 )
 
 const upstreamPort = 5300
@@ -74,8 +72,8 @@ func (c *comparison) start(tb testing.TB, s *server, w *workload, from place) *i
 	return in
 }
 
-// prepareNode turns on conntrack, as kube-proxy does, and gives a peer the rules that
-// keeldns makes for itself, with a lease that outlasts the run.
+// prepareNode turns on conntrack, as kube-proxy does, and untracks a peer's queries, as
+// NodeLocal DNSCache does. keeldns pays for its own rules.
 func prepareNode(l *nodelab.Lab, s *server) {
 	l.Nft("table ip proxy { chain services { type nat hook prerouting priority dstnat; ip daddr 10.96.0.1 dnat to 10.244.1.2; }; }")
 	// A query that the rules send past the server must not count as answered.
@@ -89,10 +87,10 @@ func prepareNode(l *nodelab.Lab, s *server) {
 		return
 	}
 	l.Node.Run("ip", "addr", "add", nodelab.LocalIPv4.String(), "dev", "lo")
-	host, err := nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: []netip.Addr{nodelab.LocalIPv4}, Logger: slog.New(slog.DiscardHandler)})
-	l.Must(err)
-	l.Must(l.Node.Do(host.Attach))
-	l.Nft(fmt.Sprintf("add element inet keeldns alive4 { %v timeout 24h }", nodelab.LocalIPv4))
+	l.Nft(fmt.Sprintf(`table ip untracked {
+		chain queries { type filter hook prerouting priority raw; ip daddr %[1]v udp dport 53 notrack; }
+		chain replies { type filter hook output priority raw; ip saddr %[1]v udp sport 53 notrack; }
+	}`, nodelab.LocalIPv4))
 }
 
 func (in *instance) dial() (*dns.Conn, error) {

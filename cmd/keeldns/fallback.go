@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"os"
@@ -13,6 +14,7 @@ import (
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/internal/corefile"
+	"github.com/keeldns/keeldns/resolver"
 )
 
 // fallbackEvery is how often the rules' backends are compared with the resolver's.
@@ -32,28 +34,60 @@ func isClusterDNS(service string) bool {
 	return slices.Contains(clusterDNSServices, service) || strings.HasSuffix(service, "dns-upstream")
 }
 
-// fallbackSource names the upstreams that can stand in for the whole daemon: the
-// cluster's Service, or the only ones that there are. It is "" if none can.
-func fallbackSource(config *corefile.Config) string {
+// clusterSource names the upstreams that get the cluster's names, or is "".
+func clusterSource(config *corefile.Config) string {
 	var takesCluster, usual string
-	longest, single := 0, len(config.Sources) == 1
+	longest := 0
 	for _, block := range config.Resolver.Blocks {
 		for _, f := range block.Forwards {
 			if s := config.Sources[f.Upstreams].Service; usual == "" && s != nil && isClusterDNS(s.Name) {
 				usual = f.Upstreams
 			}
 			for _, route := range block.Routes {
-				single = single && route.Zone == "." && f.From == "."
 				if fit := max(len(route.Zone), len(f.From)); fit > longest && within(clusterName, route.Zone) && within(clusterName, f.From) {
 					takesCluster, longest = f.Upstreams, fit
 				}
 			}
 		}
 	}
-	if single || config.Sources[takesCluster].Service != nil {
+	if config.Sources[takesCluster].Service != nil {
 		return takesCluster
 	}
-	return usual // the cluster may have another domain
+	return cmp.Or(usual, takesCluster) // the cluster may have another domain
+}
+
+// fallbackSource names the upstreams that can stand in for the whole daemon: the
+// cluster's Service, or the only ones that there are. It is "" if none can.
+func fallbackSource(config *corefile.Config) string {
+	single := len(config.Sources) == 1
+	for _, block := range config.Resolver.Blocks {
+		for _, f := range block.Forwards {
+			for _, route := range block.Routes {
+				single = single && route.Zone == "." && f.From == "."
+			}
+		}
+	}
+	if name := clusterSource(config); single || config.Sources[name].Service != nil {
+		return name
+	}
+	return ""
+}
+
+// hasOwnZones reports whether some names may get another answer from us than from cluster
+// DNS. That sends outside names to the nodes' nameservers, as a resolv.conf does.
+func hasOwnZones(config *corefile.Config) bool {
+	cluster := clusterSource(config)
+	return slices.ContainsFunc(config.Resolver.Blocks, func(b resolver.Block) bool {
+		localData := b.Hosts != nil || b.DNS64 != nil || len(b.Templates) > 0 || len(b.Rewrites) > 0
+		return localData || slices.ContainsFunc(b.Forwards, func(f resolver.Forward) bool {
+			named := slices.ContainsFunc(config.Sources[f.Upstreams].Targets, func(t corefile.Target) bool { return t.File == "" })
+			return !sameServers(config.Sources[f.Upstreams], config.Sources[cluster]) && (named || config.Sources[f.Upstreams].Service != nil)
+		})
+	})
+}
+
+func sameServers(a, b corefile.Source) bool {
+	return a.Service != nil && b.Service != nil && *a.Service == *b.Service || len(a.Targets) > 0 && slices.Equal(a.Targets, b.Targets)
 }
 
 // sourceInRules is how the rules record where their backends came from.
@@ -108,6 +142,23 @@ func knownClusterIPs() []netip.Addr {
 	return ips
 }
 
+// dnsClusterIPs are those of cluster DNS, the surest first.
+func (o *options) dnsClusterIPs() []netip.Addr {
+	var ips []netip.Addr
+	if o.clusterDNS.Port() == 53 {
+		ips = append(ips, o.clusterDNS.Addr().Unmap())
+	}
+	for _, ip := range knownClusterIPs() {
+		if slices.Contains(o.localIPs, ip) {
+			ips = append(ips, ip)
+		}
+	}
+	if o.nodeCache != nil {
+		ips = append(ips, o.nodeCache.ClusterIPs()...)
+	}
+	return ips
+}
+
 // followFallback keeps the rules' backends current until ctx ends.
 func (n *node) followFallback(ctx context.Context) {
 	beat.Every(ctx, fallbackEvery, func() {
@@ -129,6 +180,7 @@ func (n *node) updateFallback() (trusted bool) {
 	config := n.daemon.config.Load()
 	name := fallbackSource(config)
 	upstreams, service := n.daemon.resolver.Upstreams(name), config.Sources[name].Service != nil
+	n.SetOwnZones(hasOwnZones(config))
 	n.SetFallback(sourceInRules(config, name), fallbackBackends(upstreams, service, n.clusterIPs))
 	return !service || slices.ContainsFunc(upstreams, func(u health.Status) bool { return u.Tier < health.Fallback || u.RTT > 0 })
 }

@@ -69,6 +69,7 @@ func newNode(d *daemon) (n *node, err error) {
 	}
 	n.Host, err = nodeagent.NewHost(nodeagent.HostConfig{
 		LocalIPs: d.localIPs, Intercept: n.listeners, Tracked: d.tracked, Bypass: d.bypass,
+		ClusterIPs: d.dnsClusterIPs(), NodeCache: d.nodeCache != nil,
 		SkipRules: d.nodeCache != nil && !d.nodeCache.Rules, SkipAddresses: d.nodeCache != nil && !d.nodeCache.Addresses,
 		UpstreamMark: d.upstreamMark, ProbeMark: d.probeMark, Logger: d.log, Metrics: d.metrics,
 	})
@@ -146,6 +147,9 @@ func (n *node) intercept(found hostdns.Nameservers, err error) {
 func (n *node) attach() error {
 	n.withholdUntilKnown()
 	n.clearLeftovers()
+	if len(n.daemon.localIPs) > 0 {
+		n.startReach(n.ctx)
+	}
 	if err := n.Attach(); err != nil {
 		return err
 	}

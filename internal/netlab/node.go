@@ -7,6 +7,9 @@ import (
 	"net/netip"
 	"os"
 	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // Pod is a namespace with one link, eth0, and default routes through its node.
@@ -16,6 +19,18 @@ type Pod struct {
 	IPv4, IPv6 netip.Addr
 	// Link is the node's end of the veth pair.
 	Link string
+
+	// replace plugs in another pod with the same addresses.
+	replace func() *Pod
+	node    *Namespace
+}
+
+// Replace unplugs the pod, and returns a new one that has its addresses on a new link.
+func (p *Pod) Replace() *Pod {
+	p.tb.Helper()
+	p.node.Run("ip", "link", "del", p.Link)
+	p.node.Run("ip", "neigh", "flush", "all")
+	return p.replace()
 }
 
 // Bridge is a bridge on a node. Its frames pass through the node's IP netfilter
@@ -40,8 +55,14 @@ func NewNode(tb testing.TB) *Namespace {
 func (ns *Namespace) AddPod() *Pod {
 	ns.tb.Helper()
 	ns.links++
-	pod := ns.plug(ns.links, 2)
-	ns.ip(addresses(pod.Link, ns.links, 1))
+	return ns.addRouted(ns.links)
+}
+
+func (ns *Namespace) addRouted(subnet int) *Pod {
+	ns.tb.Helper()
+	pod := ns.plug(subnet, 2)
+	pod.replace = func() *Pod { return ns.addRouted(subnet) }
+	ns.ip(addresses(pod.Link, subnet, 1))
 	return pod
 }
 
@@ -68,14 +89,43 @@ func (ns *Namespace) AddBridge() *Bridge {
 func (b *Bridge) AddPod() *Pod {
 	b.node.tb.Helper()
 	b.pods++
-	pod := b.node.plug(b.subnet, 1+b.pods)
+	return b.add(1 + b.pods)
+}
+
+func (b *Bridge) add(host int) *Pod {
+	b.node.tb.Helper()
+	pod := b.node.plug(b.subnet, host)
+	pod.replace = func() *Pod { return b.add(host) }
 	b.node.ip(fmt.Sprintf("link set %[1]s master %[2]s\nlink set %[1]s type bridge_slave hairpin on\n", pod.Link, b.name))
 	return pod
 }
 
+// ComputeChecksums has the pod's kernel fill in the checksums of what it sends, so that
+// the node checks them. A veth otherwise passes packets without.
+func (p *Pod) ComputeChecksums() {
+	p.tb.Helper()
+	p.must(func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		request := struct {
+			name  [unix.IFNAMSIZ]byte
+			value *[2]uint32
+			_     [16]byte
+		}{value: &[2]uint32{unix.ETHTOOL_STXCSUM, 0}}
+		copy(request.name[:], "eth0")
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+}
+
 func (ns *Namespace) plug(subnet, host int) *Pod {
 	ns.tb.Helper()
-	pod := &Pod{Namespace: New(ns.tb), Link: fmt.Sprintf("veth%d-%d", subnet, host)}
+	pod := &Pod{Namespace: New(ns.tb), node: ns, Link: fmt.Sprintf("veth%d-%d", subnet, host)}
 	pod.IPv4, pod.IPv6 = numbered(subnet, host)
 	ns.ip(fmt.Sprintf("link add %s up type veth peer name eth0 netns /proc/%d/fd/%d\n", pod.Link, os.Getpid(), pod.file.Fd()))
 	pod.ip("link set eth0 up\n" + addresses("eth0", subnet, host) + defaultRoutes(numbered(subnet, 1)))

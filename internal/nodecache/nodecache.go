@@ -129,6 +129,12 @@ func (s *Setup) Refusals() uint64 { return s.refusals.Load() }
 // ClusterIP, or "". The pod may well have no right to follow it.
 func (s *Setup) Service() string { return s.upstream.followed() }
 
+// ClusterIPs are those of -upstreamsvc and of kube-dns, where the kubelet gave them.
+func (s *Setup) ClusterIPs() []netip.Addr {
+	ips := []netip.Addr{s.upstream.clusterIP(s.upstream.name), s.upstream.clusterIP(usualService)}
+	return slices.DeleteFunc(ips, func(ip netip.Addr) bool { return !ip.IsValid() })
+}
+
 func (s *Setup) loadAsItIs() (*corefile.Config, error) {
 	data, err := corefile.ReadFile(s.conf)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -3,6 +3,7 @@
 package nodelab
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -37,8 +38,10 @@ var serial atomic.Uint32
 
 // Client asks one server, and never retries.
 type Client struct {
-	Name     string
-	zone     string
+	Name string
+	zone string
+	// repeated is the one name that it asks, if any.
+	repeated string
 	exchange func(query *dns.Msg, timeout time.Duration) (*dns.Msg, error)
 }
 
@@ -54,7 +57,7 @@ func DialingOn(link, name string, from *netlab.Namespace, network string, to net
 		outer := raw.Control(func(fd uintptr) { inner = syscall.BindToDevice(int(fd), link) })
 		return errors.Join(outer, inner)
 	}
-	return Client{name, clusterZone, func(query *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
+	return Client{Name: name, zone: clusterZone, exchange: func(query *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
 		conn, err := from.Dial(&net.Dialer{Timeout: timeout, Control: bind}, network, netip.AddrPortFrom(to, 53))
 		if err != nil {
 			return nil, err
@@ -78,8 +81,11 @@ func (l *Lab) IPv6() Client { return Dialing("ipv6", l.Pod.Namespace, "udp", Loc
 func (l *Lab) HostNetwork() Client { return Dialing("hostnetwork", l.Node, "udp", LocalIPv4) }
 
 // OnePort is a pod that sends all its queries from one socket, as nginx does.
-func (l *Lab) OnePort() Client {
-	conn, server := l.Pod.ListenUDP(netip.AddrPortFrom(l.Pod.IPv4, 0)), netip.AddrPortFrom(LocalIPv4, 53)
+func (l *Lab) OnePort() Client { return KeepingPort("oneport", l.Pod, LocalIPv4) }
+
+// KeepingPort returns a client that sends all its queries, over IPv4, from one socket.
+func KeepingPort(name string, pod *netlab.Pod, to netip.Addr) Client {
+	conn, server := pod.ListenUDP(netip.AddrPortFrom(pod.IPv4, 0)), netip.AddrPortFrom(to, 53)
 	var mu sync.Mutex
 	waiting := make(map[string]chan *dns.Msg)
 	go func() {
@@ -98,7 +104,7 @@ func (l *Lab) OnePort() Client {
 			}
 		}
 	}()
-	return Client{"oneport", clusterZone, func(query *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
+	return Client{Name: name, zone: clusterZone, exchange: func(query *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
 		replies := make(chan *dns.Msg, 1)
 		mu.Lock()
 		waiting[query.Question[0].Name] = replies
@@ -130,9 +136,15 @@ func (c Client) In(zone string) Client {
 	return c
 }
 
-// Ask looks up a new name. A wrong answer is an error.
+// Repeating returns a client that asks for one name, with that label, every time.
+func (c Client) Repeating(label string) Client {
+	c.repeated = label + "." + c.zone
+	return c
+}
+
+// Ask looks up a new name, unless the client is repeating one. A wrong answer is an error.
 func (c Client) Ask(timeout time.Duration) (Answerer, error) {
-	name := fmt.Sprintf("n%d.%s", serial.Add(1), c.zone)
+	name := cmp.Or(c.repeated, fmt.Sprintf("n%d.%s", serial.Add(1), c.zone))
 	reply, err := c.exchange(new(dns.Msg).SetQuestion(name, dns.TypeA), timeout)
 	if err != nil {
 		return 0, fmt.Errorf("%s client: %w", c.Name, err)

@@ -219,3 +219,12 @@ func TestStubWithNothingKnownBehindItIsRefused(t *testing.T) {
 	l.Start(nodelab.Config{Flags: []string{"-intercept-host", "-host-resolv-conf", "/etc/upstreams"}})
 	l.Reach(nodelab.Interceptor, l.hostClients()...)
 }
+
+// statefulFirewall accepts DNS, but only as part of a tracked flow.
+const statefulFirewall = `table inet firewall { chain input {
+	type filter hook input priority 0; policy drop;
+	iif lo accept
+	meta l4proto ipv6-icmp accept
+	ct state established,related accept
+	ct state new th dport 53 accept
+}; }`

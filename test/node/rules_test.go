@@ -103,38 +103,3 @@ func TestNoFallbackShows(t *testing.T) {
 	d.Kill()
 	l.Reach(nodelab.Upstream, l.Clients()...)
 }
-
-// statefulFirewall accepts DNS, but only as part of a tracked flow.
-const statefulFirewall = `table inet firewall { chain input {
-	type filter hook input priority 0; policy drop;
-	iif lo accept
-	meta l4proto ipv6-icmp accept
-	ct state established,related accept
-	ct state new th dport 53 accept
-}; }`
-
-func TestStatefulFirewall(t *testing.T) {
-	const aside = `keeldns_failopen_aside{reason="firewall"}`
-	t.Parallel()
-	t.Run("tracked", func(t *testing.T) {
-		l := newLab(t)
-		l.Nft(statefulFirewall)
-		d := l.serving(nodelab.Config{Flags: []string{"-tracked"}})
-		traffic := l.traffic()
-		traffic.Next(rate)
-		l.AwaitMetric(aside, 0)
-		d.Stop()
-		l.Reach(nodelab.Upstream, l.Clients()...)
-		traffic.MustLoseNone()
-	})
-	t.Run("untracked", func(t *testing.T) {
-		l := newLab(t)
-		l.Nft(statefulFirewall)
-		d := l.Start(nodelab.Config{})
-		l.Send(rate, timeout/20, l.UDP())
-		l.AwaitMetric(aside, 1)
-		d.AwaitLog("a firewall on this node drops")
-		l.Reach(nodelab.Upstream, l.Clients()...)
-		l.MustKeeldns("ready", "-live")
-	})
-}

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,6 +50,9 @@ func (l *lab) keeping(c client) client {
 
 var queryIDs atomic.Int64
 
+// nextQuery has, where the rules look for the response code of its echo, that of success.
+func nextQuery() string { return fmt.Sprintf("no.0%d", queryIDs.Add(1)) }
+
 // ask sends one query and returns the name of the server that replied.
 func (c client) ask(timeout time.Duration) (string, error) {
 	conn := c.kept
@@ -61,7 +63,7 @@ func (c client) ask(timeout time.Duration) (string, error) {
 		}
 		defer conn.Close()
 	}
-	id := strconv.FormatInt(queryIDs.Add(1), 10)
+	id := nextQuery()
 	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return "", err
 	}
@@ -196,16 +198,20 @@ func (c client) loadFreshPorts(stop <-chan struct{}) error {
 func (c client) loadOnePort(stop <-chan struct{}) error {
 	var failed error
 	sent := repeat(stop, func() {
-		if _, err := fmt.Fprintln(c.kept, queryIDs.Add(1)); err != nil {
+		if _, err := fmt.Fprintln(c.kept, nextQuery()); err != nil {
 			failed = err
 		}
 	})
 	failed = errors.Join(failed, c.kept.SetDeadline(time.Now().Add(patience/4)))
 	buf := make([]byte, 512)
-	for answered := range sent {
-		if _, err := c.kept.Read(buf); err != nil {
-			return fmt.Errorf("lost %d of %d: %w", sent-answered, sent, errors.Join(failed, err))
+	answered := map[string]bool{} // a query that goes both ways is answered twice
+	for len(answered) < sent {
+		n, err := c.kept.Read(buf)
+		if err != nil {
+			return fmt.Errorf("lost %d of %d: %w", sent-len(answered), sent, errors.Join(failed, err))
 		}
+		query, _, _ := strings.Cut(string(buf[:n]), " ")
+		answered[query] = true
 	}
 	return failed
 }

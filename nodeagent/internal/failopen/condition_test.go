@@ -18,8 +18,8 @@ func TestStateGivesTheLatestCause(t *testing.T) {
 	r.rules(errors.New("first"))
 	r.addresses(errors.New("other"))
 	r.rules(errors.New("second"))
-	r.firewall.set(true, slog.String("dropped", "replies"))
-	r.firewall.set(true)
+	r.noBackend.set(true, slog.String("dropped", "replies"))
+	r.noBackend.set(true)
 
 	s := r.State()
 	if len(s.Degraded) != 2 || !strings.HasSuffix(s.Degraded[0].Message, "(error=second)") || s.Degraded[1].Reason != "no_address" {

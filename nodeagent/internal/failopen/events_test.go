@@ -30,7 +30,7 @@ func TestEveryClientIsAnsweredThroughEveryEvent(t *testing.T) {
 			takenOver := l.clients(clusterIPs...)
 			l.reach("service", takenOver...)
 			cfg := l.config("first")
-			cfg.Tracked = c.tracked
+			cfg.Tracked, cfg.ClusterIPs = c.tracked, clusterIPs
 			d := l.start(cfg)
 			local := l.clients(linkLocals...)
 			all := slices.Concat(local, takenOver)
@@ -38,23 +38,19 @@ func TestEveryClientIsAnsweredThroughEveryEvent(t *testing.T) {
 			l.reachAtOnce("service", marked(nodeagent.DefaultUpstreamMark, l.clientsIn("upstream socket", l.node, clusterIPs...))...)
 
 			d.signal(syscall.SIGSTOP)
-			l.reach("backend", local...)
-			l.reach("service", takenOver...)
+			l.reach("service", all...)
 			d.signal(syscall.SIGCONT)
 			l.reach("first", all...)
 
 			d.signal(syscall.SIGKILL)
-			l.reachAtOnce("backend", l.pods(linkLocals...)...)
-			l.reachAtOnce("service", l.pods(clusterIPs...)...)
-			l.reach("backend", local...)
-			l.reach("service", takenOver...)
+			l.reachAtOnce("service", l.pods(everyIP...)...)
+			l.reach("service", all...)
 
 			cfg.Name = "second"
 			d = l.start(cfg)
 			l.reach("second", all...)
 			d.signal(syscall.SIGTERM)
-			l.reachAtOnce("backend", local...)
-			l.reachAtOnce("service", takenOver...)
+			l.reachAtOnce("service", all...)
 		})
 	}
 }
@@ -68,7 +64,10 @@ func TestDeathIsNoticedWithoutWaitingForTheLease(t *testing.T) {
 			cfg, nameservers := l.intercepting("daemon")
 			l.start(cfg).signal(syscall.SIGKILL)
 			l.nft(`flush set inet keeldns alive4; flush set inet keeldns alive6; flush set inet keeldns intercepting
+				flush set inet keeldns reaching4; flush set inet keeldns reaching6
 				add element inet keeldns alive4 { 169.254.20.10 timeout 1h }
+				add element inet keeldns reaching4 { 169.254.20.10 timeout 1h }
+				add element inet keeldns reaching6 { fd00:20::10 timeout 1h }
 				add element inet keeldns alive6 { fd00:20::10 timeout 1h }
 				add element inet keeldns intercepting { ipv4 timeout 1h, ipv6 timeout 1h }`)
 			l.reachAtOnce("backend", l.pods(linkLocals...)...)

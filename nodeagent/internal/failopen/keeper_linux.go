@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/keeldns/keeldns/internal/beat"
-	"github.com/keeldns/keeldns/nodeagent/internal/firewall"
 	"github.com/keeldns/keeldns/nodeagent/internal/lease"
 	"github.com/keeldns/keeldns/nodeagent/internal/localip"
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
@@ -19,6 +18,8 @@ const (
 	checkInterval = 300 * time.Millisecond
 	// Addresses are checked less often, since a node may have thousands.
 	addressInterval = time.Second
+	// Links are checked less often still, with the node's routes.
+	linkInterval = 30 * time.Second
 	// retryInterval follows a write that the kernel refused.
 	retryInterval = 5 * time.Second
 )
@@ -32,13 +33,14 @@ type Keeper struct {
 	self    *instance  // nil unless attached
 	running bool
 	table   *rules.Table
-	owned   []netip.Addr
+	node    survey
 	known   memory
 	// verified is the last snapshot that was found to hold its own record.
-	verified                 *rules.Snapshot
-	nextAddresses, nextWrite time.Time
-	watch                    firewall.Watch
-	sweep                    sweep
+	verified *rules.Snapshot
+	// These are when each chore is next due.
+	nextAddresses, nextLinks, nextPods, nextWrite time.Time
+	pods                                          podWatch
+	sweep                                         sweep
 }
 
 // NewKeeper changes nothing on the node.
@@ -68,6 +70,7 @@ func (k *Keeper) Attach() (err error) {
 	var before *rules.Snapshot
 	wrote := false
 	if !k.plan.SkipRules {
+		k.checkLinks(time.Now())
 		if before, err = k.table.Read(); err == nil {
 			wrote, err = k.keepRules(time.Now(), before)
 		}
@@ -84,21 +87,25 @@ func (k *Keeper) Attach() (err error) {
 		k.report.log.Info("address added", "address", ip, "link", "lo")
 	}
 	if err == nil {
-		lease.Take(k.plan.leased(), k.plan.fixed.ProbeMark)
+		lease.Take(k.wish(), k.plan.fixed.ProbeMark)
 	}
 	return err
+}
+
+func (k *Keeper) wish() lease.Wish {
+	return lease.Wish{Listeners: k.plan.leased(), CutOff: k.plan.cutOff.Load()}
 }
 
 // restore takes back the rules of a failed Attach.
 func (k *Keeper) restore(before *rules.Snapshot) error {
 	if before.Writer == 0 {
-		return errors.Join(k.table.Delete(), k.table.SetBypass(before.Switches.Bypass))
+		return errors.Join(k.table.Delete(), k.table.SetBypass(before.Bypass))
 	}
 	found, err := k.table.Read()
 	if err != nil {
 		return err
 	}
-	return k.table.Write(found, before.Spec, before.Writer, before.Switches)
+	return k.table.Write(found, before.Spec, before.Writer, before.Bypass)
 }
 
 func (k *Keeper) release() {
@@ -118,7 +125,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 	}
 
 	var renewer sync.WaitGroup
-	renewer.Go(func() { lease.Renew(ctx, k.plan.leased, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
+	renewer.Go(func() { lease.Renew(ctx, k.wish, k.plan.fixed.ProbeMark, k.report.noSelfQuery.fail) })
 	beat.Every(ctx, checkInterval, func() { k.check(time.Now()) })
 	renewer.Wait()
 
@@ -137,6 +144,7 @@ func (k *Keeper) check(now time.Time) {
 	if k.plan.SkipRules {
 		k.report.leases(true, false) // nothing stands between a query and the socket
 	} else {
+		k.checkLinks(now)
 		k.checkRules(now)
 	}
 	if !now.Before(k.nextAddresses) {
@@ -146,6 +154,20 @@ func (k *Keeper) check(now time.Time) {
 	if k.sweep.pending() && now.After(k.sweep.due) {
 		k.report.noSweep.fail(k.sweep.run(k.known.spec))
 	}
+}
+
+// checkLinks keeps the last links that it knew if it fails.
+func (k *Keeper) checkLinks(now time.Time) {
+	if now.Before(k.nextLinks) {
+		return
+	}
+	k.nextLinks = now.Add(linkInterval)
+	links, err := outsideLinks()
+	if err != nil {
+		k.report.log.Warn("cannot tell which links lead to other machines", "error", err.Error())
+		return
+	}
+	k.node.links = links
 }
 
 func (k *Keeper) checkRules(now time.Time) {
@@ -174,9 +196,11 @@ func (k *Keeper) survey() ([]netip.Addr, error) {
 	if err != nil {
 		return nil, err
 	}
-	if k.owned = owned; k.plan.SkipAddresses {
-		return nil, nil
+	if k.plan.SkipAddresses {
+		missing = nil
 	}
+	k.node.owned = owned
+	k.node.missing = missing
 	return missing, nil
 }
 

@@ -36,7 +36,7 @@ func CheckLocal(ips []netip.Addr) error {
 // Bypassed reports whether the node's bypass is on.
 func Bypassed() (bool, error) {
 	found, err := read()
-	return err == nil && found.Switches.Bypass, err
+	return err == nil && found.Bypass, err
 }
 
 // SetBypass turns the node's bypass on or off.
@@ -46,7 +46,7 @@ func SetBypass(on bool) error {
 	return table.SetBypass(on)
 }
 
-// Cleanup removes the table, the addresses, and the flows that lead to a daemon.
+// Cleanup removes the tables, the addresses, and the flows that lead to a daemon.
 // Flows to a backend are left to expire, since they may be kube-proxy's.
 func Cleanup() error {
 	_, owned, err := localip.Survey(nil)
@@ -63,7 +63,7 @@ func Cleanup() error {
 	if err != nil {
 		return err
 	}
-	if found.Handle == 0 {
+	if found.Empty() {
 		return localip.Remove(owned)
 	}
 	if err := errors.Join(table.Delete(), localip.Remove(owned)); err != nil || found.Writer == 0 {

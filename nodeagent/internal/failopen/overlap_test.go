@@ -117,6 +117,7 @@ func TestBypass(t *testing.T) {
 	l := newLab(t)
 	l.kubeProxy("nftables")
 	cfg, nameservers := l.intercepting("daemon")
+	cfg.ClusterIPs = clusterIPs
 	first, second := l.start(cfg), l.start(cfg)
 	local, takenOver, host := l.clients(linkLocals...), l.clients(clusterIPs...), l.clientsIn("host", l.node, nameservers...)
 	set := func(on bool) {
@@ -133,8 +134,7 @@ func TestBypass(t *testing.T) {
 	wantAside := func() {
 		t.Helper()
 		time.Sleep(settle / 2)
-		l.reachAtOnce("backend", local...)
-		l.reachAtOnce("service", takenOver...)
+		l.reachAtOnce("service", slices.Concat(local, takenOver)...)
 		l.reachAtOnce("nameserver", host...)
 	}
 	l.reach("daemon", local...)

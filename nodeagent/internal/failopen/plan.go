@@ -25,6 +25,7 @@ const (
 	maxFallback    = 4  // per family
 	maxNameservers = 16
 	maxRetired     = 4
+	maxLinks       = 32 // of each kind
 )
 
 // Routable reports whether a packet for ip can cross from one link to another.
@@ -40,7 +41,7 @@ type Plan struct {
 	// Leases are renewed even so, since an earlier daemon may have left rules.
 	SkipRules, SkipAddresses bool
 
-	// fixed has the fields that cannot change: all but Fallback, Source, Nameservers and Retired.
+	// fixed has the fields that come from the daemon's flags.
 	fixed rules.Spec
 	log   *slog.Logger
 
@@ -50,8 +51,9 @@ type Plan struct {
 	knowSource      bool
 	nameservers     []netip.Addr
 	knowNameservers bool
+	ownZones        bool
 
-	withheld atomic.Bool
+	withheld, cutOff atomic.Bool
 }
 
 // NewPlan returns a plan that, until told otherwise, keeps the backends and the
@@ -60,6 +62,16 @@ func NewPlan(fixed rules.Spec, log *slog.Logger) *Plan { return &Plan{fixed: fix
 
 // Withhold says whether the local addresses go without a lease.
 func (p *Plan) Withhold(on bool) { p.withheld.Store(on) }
+
+// SetCutOff says whether the daemon reaches no backend of cluster DNS.
+func (p *Plan) SetCutOff(on bool) { p.cutOff.Store(on) }
+
+// SetOwnZones says whether it answers some names differently from cluster DNS.
+func (p *Plan) SetOwnZones(on bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.ownZones = on
+}
 
 // leased returns the listeners that are to have a lease.
 func (p *Plan) leased() []netip.AddrPort {
@@ -139,25 +151,52 @@ func (p *Plan) SetNameservers(nameservers []netip.Addr) {
 	p.nameservers, p.knowNameservers = usable, true
 }
 
-// spec returns the rules to follow previous, on a node where keeldns owns the
-// addresses given. Those that are no longer configured keep their rules, because
-// a pod keeps the resolv.conf that it started with.
+// survey is what the rules depend on, of the node.
+type survey struct {
+	// owned are the addresses that keeldns has added, and missing those that it is about to.
+	owned, missing []netip.Addr
+	links          Links
+}
+
+// Links are the node's links by which other machines' packets come. See [rules.Spec].
+type Links struct{ Uplinks, Shared, Ports []string }
+
+func bounded(links []string) []string {
+	return slices.Sorted(slices.Values(links))[:min(len(links), maxLinks)]
+}
+
+// spec returns the rules to follow previous. Addresses that are no longer configured
+// keep their rules, because a pod keeps the resolv.conf that it started with.
 //
 // Every list is sorted, so that two instances that agree want the same rules.
-func (p *Plan) spec(previous rules.Spec, owned []netip.Addr) rules.Spec {
+func (p *Plan) spec(previous rules.Spec, node survey) rules.Spec {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.fixed
+	s.OwnZones = p.ownZones
 	if len(s.Local) == 0 { // the pods are another instance's to serve
 		s.Tracked = previous.Tracked
+		s.OwnZones = previous.OwnZones
+		s.NodeCache = previous.NodeCache
+		s.ClusterIPs = previous.ClusterIPs
 	}
 	s.Local = slices.Clone(s.Local)
-	for _, ip := range owned {
+	for _, ip := range node.owned {
 		if len(s.Local) < maxAddresses && !slices.Contains(s.Local, ip) {
 			s.Local = append(s.Local, ip)
 		}
 	}
 	slices.SortFunc(s.Local, netip.Addr.Compare)
+	// Any other may be the node's own address, which other machines must go on reaching.
+	s.Added = slices.DeleteFunc(slices.Clone(s.Local), func(ip netip.Addr) bool {
+		return !slices.Contains(node.owned, ip) && !slices.Contains(node.missing, ip) && !ip.IsLinkLocalUnicast()
+	})
+	s.ClusterIPs = withLikelyClusterIP(s.ClusterIPs, s.Added)
+	if len(s.Local) > 0 {
+		s.Uplinks = bounded(node.links.Uplinks)
+		s.Shared = bounded(node.links.Shared)
+		s.Ports = bounded(node.links.Ports)
+	}
 
 	if s.Source = previous.Source; p.knowSource && p.source != previous.Source {
 		s.Source, previous.Fallback = p.source, nil
@@ -178,6 +217,17 @@ func (p *Plan) spec(previous rules.Spec, owned []netip.Addr) rules.Spec {
 	}
 	slices.SortFunc(s.Retired, netip.AddrPort.Compare)
 	return s
+}
+
+// withLikelyClusterIP takes the one IPv4 address beside link-local ones for the ClusterIP,
+// unless that is known. There is little else that it could be, and if kube-proxy does not
+// know it, queries still fall back.
+func withLikelyClusterIP(known, added []netip.Addr) []netip.Addr {
+	others := slices.DeleteFunc(slices.Clone(added), func(ip netip.Addr) bool { return ip.Is6() || ip.IsLinkLocalUnicast() })
+	if slices.ContainsFunc(known, netip.Addr.Is4) || len(others) != 1 || !slices.ContainsFunc(added, netip.Addr.IsLinkLocalUnicast) {
+		return known
+	}
+	return append(others, known...)
 }
 
 // unprotected returns the configured addresses for which s has no backend.

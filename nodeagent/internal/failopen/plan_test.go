@@ -36,7 +36,7 @@ func TestFallback(t *testing.T) {
 		{"10.96.0.10:53 10.0.0.5:53 10.0.0.4:53 10.0.0.3:53 10.0.0.2:53 10.0.0.1:53", "[10.0.0.2:53 10.0.0.3:53 10.0.0.4:53 10.0.0.5:53 [fd00::1]:53]"},
 	} {
 		p.SetFallback("", servers(c.told))
-		if got := fmt.Sprint(p.spec(found, ips("10.96.0.10")).Fallback); got != c.want {
+		if got := fmt.Sprint(p.spec(found, survey{owned: ips("10.96.0.10")}).Fallback); got != c.want {
 			t.Errorf("told %q: got %s, want %s", c.told, got, c.want)
 		}
 	}
@@ -45,7 +45,7 @@ func TestFallback(t *testing.T) {
 func TestBackendOfAnotherFamilyProtectsNothing(t *testing.T) {
 	p := newPlan("169.254.20.10", "")
 	p.SetFallback("", servers("[fd00::1]:53"))
-	if spec := p.spec(rules.Spec{}, nil); len(spec.Fallback) != 0 || len(p.unprotected(spec)) != 1 {
+	if spec := p.spec(rules.Spec{}, survey{}); len(spec.Fallback) != 0 || len(p.unprotected(spec)) != 1 {
 		t.Errorf("fallback %v, unprotected %v", spec.Fallback, p.unprotected(spec))
 	}
 }
@@ -55,7 +55,7 @@ func TestNameservers(t *testing.T) {
 	p := newPlan("169.254.20.10", "127.0.0.1:253")
 	check := func(want string) {
 		t.Helper()
-		if got := fmt.Sprint(p.spec(found, nil).Nameservers); got != want {
+		if got := fmt.Sprint(p.spec(found, survey{}).Nameservers); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}
@@ -75,11 +75,11 @@ func TestSpecIsBoundedAndSettles(t *testing.T) {
 	}
 	p := newPlan("169.254.20.10", "127.0.0.1:253")
 	p.SetNameservers(many)
-	s := p.spec(rules.Spec{Listeners: listeners[:2], Retired: listeners[2:]}, many)
+	s := p.spec(rules.Spec{Listeners: listeners[:2], Retired: listeners[2:]}, survey{owned: many})
 	if len(s.Local) != maxAddresses || s.Local[maxAddresses-1] != p.fixed.Local[0] || len(s.Nameservers) != maxNameservers || len(s.Retired) != maxRetired {
 		t.Errorf("got %+v", s)
 	}
-	if next := p.spec(s, many); !next.Equal(s) {
+	if next := p.spec(s, survey{owned: many}); !next.Equal(s) {
 		t.Errorf("%+v is followed by %+v", s, next)
 	}
 }

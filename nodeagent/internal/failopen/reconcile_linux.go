@@ -7,15 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keeldns/keeldns/nodeagent/internal/firewall"
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
 
 // memory is the last table that had rules, from which a repair starts.
 type memory struct {
-	spec     rules.Spec
-	switches rules.Switches
-	writer   uint64
+	spec   rules.Spec
+	bypass bool
+	writer uint64
 	// handle is 0 if we made the table and could not read it back.
 	handle uint64
 	// foreign means that the rules were a newer instance's, of whatever version.
@@ -25,7 +24,7 @@ type memory struct {
 // keepRules makes the table what the plan wants, unless it is that already or
 // belongs to a newer instance.
 func (k *Keeper) keepRules(now time.Time, found *rules.Snapshot) (wrote bool, err error) {
-	seen := memory{spec: found.Spec, switches: found.Switches, writer: found.Writer, handle: found.Handle}
+	seen := memory{spec: found.Spec, bypass: found.Bypass, writer: found.Writer, handle: found.Handle}
 	if seen.foreign = k.self.yieldsTo(found.Writer); seen.foreign {
 		k.sweep = sweep{} // it would come too soon after the other's write
 		k.remember(seen)
@@ -34,33 +33,32 @@ func (k *Keeper) keepRules(now time.Time, found *rules.Snapshot) (wrote bool, er
 	// In the table that we know, a switch that is off was turned off. In a new
 	// one, it was lost in a flush or is missing from a saved ruleset.
 	if found.Handle == 0 || k.known.handle != 0 && found.Handle != k.known.handle {
-		seen.switches.Bypass = seen.switches.Bypass || k.known.switches.Bypass
-		seen.switches.Blocked = seen.switches.Blocked || k.known.switches.Blocked
+		seen.bypass = seen.bypass || k.known.bypass
 	}
 	if found.Writer == 0 {
 		seen.spec = k.known.spec
 	}
-	want := k.plan.spec(seen.spec, k.owned)
+	want := k.plan.spec(seen.spec, k.node)
 	intact := found.SameRules(k.verified) || k.table.Holds(found, found.Spec)
 	if intact {
 		k.verified = found
-		if want.Equal(found.Spec) && seen.switches == found.Switches {
+		if want.Equal(found.Spec) && seen.bypass == found.Bypass {
 			k.remember(seen)
 			return false, nil
 		}
 	}
-	if err := k.table.Write(found, want, k.self.id, seen.switches); err != nil {
+	if err := k.table.Write(found, want, k.self.id, seen.bypass); err != nil {
 		k.nextWrite = now.Add(retryInterval)
 		return false, err
 	}
 	k.report.writes.Inc()
-	k.report.noSocketMatch.set(!k.table.MatchesSockets())
+	k.report.features(k.table.Features())
 	k.sweep.schedule(now, seen.spec)
 	// Rules that differ are damaged, unless they may be another version's.
 	damaged := !intact && k.known.writer != 0 && (found.Writer == 0 || found.Writer == k.known.writer && !k.known.foreign)
-	if damaged || seen.switches != found.Switches {
+	if damaged || seen.bypass != found.Bypass {
 		k.report.ruleRepairs.Inc()
-		k.report.log.Warn("rules repaired: something else flushed or altered table inet keeldns")
+		k.report.log.Warn("rules repaired: something else flushed or altered the tables named keeldns")
 	} else {
 		k.report.log.Info("rules written", "addresses", want.Local, "fallback", want.Fallback, "intercepted", want.Nameservers)
 	}
@@ -80,50 +78,49 @@ func (k *Keeper) keepRules(now time.Time, found *rules.Snapshot) (wrote bool, er
 func (k *Keeper) remember(m memory) {
 	k.known = m
 	k.report.superseded.set(m.foreign)
-	k.report.bypass.set(m.switches.Bypass)
+	k.report.bypass.set(m.bypass)
 	k.report.configured.set(k.plan.Bypass)
-	k.report.firewall.set(m.switches.Blocked)
+	k.report.noBackend.set(k.plan.cutOff.Load())
 	k.report.fallback(m.spec.Fallback)
 	exposed := k.plan.unprotected(m.spec)
 	k.report.noFallback.set(len(exposed) > 0, slog.String("addresses", fmt.Sprint(exposed)))
 }
 
-// followActivity shows the leases, and steps aside for a firewall or returns.
+// followActivity shows the leases and the pods.
 func (k *Keeper) followActivity(now time.Time, found *rules.Snapshot) error {
-	activity, err := k.table.Activity(found)
+	held, err := k.table.Leases(found)
 	if err != nil {
 		return err
 	}
 	local, listeners := k.plan.fixed.Local, k.plan.fixed.Listeners
-	lapsed := slices.ContainsFunc(local, func(ip netip.Addr) bool { return !slices.Contains(activity.Alive, ip) })
-	k.report.leases(len(local) > 0 && !lapsed, len(listeners) > 0 && activity.Intercepting >= len(listeners))
-	if k.known.foreign || found.Writer == 0 || found.Switches.Bypass || k.plan.Bypass {
+	lapsed := slices.ContainsFunc(local, func(ip netip.Addr) bool { return !slices.Contains(held.Local, ip) })
+	k.report.leases(len(local) > 0 && !lapsed, len(listeners) > 0 && held.Intercepting >= len(listeners))
+	if len(local) == 0 || now.Before(k.nextPods) {
 		return nil
 	}
+	k.nextPods = now.Add(podInterval - checkInterval/2)
+	return k.followPods(now, found)
+}
 
-	switch action := k.watch.Observe(now, firewall.Observation{
-		Counts: activity.Counts, Blocked: found.Switches.Blocked, TrialWaiting: activity.TrialWaiting, Generation: found.Generation,
-	}); action {
-	case firewall.None:
+func (k *Keeper) followPods(now time.Time, found *rules.Snapshot) error {
+	doubted, err := k.table.Doubted(found)
+	if err != nil {
+		return err
+	}
+	if k.pods.newlyDoubted(doubted) {
+		k.report.board.update(func(s *State) { s.Doubts++ })
+	}
+	if !k.pods.due(now) {
 		return nil
-	case firewall.Trial:
-		if err = k.table.Trial(); err == nil {
-			k.report.trialQueries.Inc()
-		}
-	case firewall.Unblock:
-		err = k.table.Unblock()
-	case firewall.BlockForQueries, firewall.BlockForReplies:
-		dropped := "queries"
-		if action == firewall.BlockForReplies {
-			dropped = "replies"
-		}
-		if err = k.table.Block(); err == nil {
-			k.known.switches.Blocked = true
-			k.report.firewall.set(true, slog.String("dropped", dropped))
-		}
 	}
-	if err == nil {
-		k.report.writes.Inc()
+	asking, err := k.table.Pods(found)
+	if err != nil {
+		return err
 	}
-	return err
+	pods := k.pods.observe(now, asking, k.table.Features().Gate, linkName)
+	if len(k.report.State().Aside) > 0 || k.plan.withheld.Load() {
+		pods = Pods{LastQuery: pods.LastQuery} // none is being tried
+	}
+	k.report.board.update(func(s *State) { s.Pods = pods })
+	return nil
 }

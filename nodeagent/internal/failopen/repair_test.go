@@ -16,7 +16,7 @@ import (
 
 // listing has the table's chains in sorted order, since a repair may move one.
 func (l *lab) listing() string {
-	text := l.node.Run("nft", "--stateless", "--terse", "list", "table", "inet", "keeldns")
+	text := l.node.Run("nft", "--stateless", "--terse", "list", "ruleset")
 	blocks := regexp.MustCompile(`(?s)\t(chain|set|counter) .*?\n\t}`).FindAllString(text, -1)
 	slices.Sort(blocks)
 	return fmt.Sprintln("dormant:", strings.Contains(text, "dormant")) + strings.Join(blocks, "\n")
@@ -50,7 +50,9 @@ func TestDamageIsRepairedAndCounted(t *testing.T) {
 		script("add chain inet keeldns stray { type filter hook input priority 0; policy drop; }"),
 		script("add table inet keeldns { flags dormant; }"),
 		replace("socket wildcard 0", "socket wildcard 1"),
-		replace("@alive4", "!= @alive4"),
+		replace("@reaching4", "!= @reaching4"),
+		script("delete table ip keeldns"),
+		script("flush table arp keeldns"),
 	} {
 		text := damage()
 		l.nft(text)

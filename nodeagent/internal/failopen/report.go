@@ -15,11 +15,11 @@ type Report struct {
 	log   *slog.Logger
 	board *board
 
-	bypass, configured, firewall, superseded          condition
-	noFallback, noSocketMatch, noRules                condition
-	noAddress, noSelfQuery, noSweep                   condition
-	localLease, hostLease, backends                   prometheus.Gauge
-	ruleRepairs, addressRepairs, writes, trialQueries prometheus.Counter
+	bypass, configured, noBackend, superseded                      condition
+	noFallback, noSocketMatch, noRules, noPodGate, noOutsideFilter condition
+	noAddress, noSelfQuery, noSweep                                condition
+	localLease, hostLease, backends                                prometheus.Gauge
+	ruleRepairs, addressRepairs, writes                            prometheus.Counter
 }
 
 // NewReport registers the metrics of a daemon that serves spec, unless registry is nil.
@@ -41,10 +41,9 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 		backends   = gauge("backends", "Fallback backends in the rules.")
 		repairs    = counter("repairs_total", "Times that something else removed or altered what keeldns put on the node.", "reason")
 		writes     = counter("writes_total", "Transactions that this instance committed to nftables.")
-		trials     = counter("trials_total", "Single queries risked to learn whether a firewall still drops them.")
 	)
 	if registry != nil {
-		for _, c := range []prometheus.Collector{aside, degraded, lease, superseded, backends, repairs, writes, trials} {
+		for _, c := range []prometheus.Collector{aside, degraded, lease, superseded, backends, repairs, writes} {
 			if err := registry.Register(c); err != nil {
 				return nil, fmt.Errorf("register host metrics: %w", err)
 			}
@@ -72,9 +71,8 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 			"stepping aside: bypass is on; end it with `keeldns bypass off`", "bypass is off"),
 		configured: warning(aside, "configured",
 			"stepping aside: this instance was started with -bypass", "taking queries"),
-		firewall: warning(aside, "firewall",
-			"stepping aside: a firewall on this node drops pods' queries or our replies; accept UDP port 53 on the local addresses in any conntrack state, or turn untracking off",
-			"the firewall lets queries through again"),
+		noBackend: warning(aside, "no_backend",
+			"no backend of cluster DNS answers this node: pods' queries go to kube-proxy as well, and to it alone if it answers them", "cluster DNS answers this node"),
 		superseded: condition{
 			log: log, gauge: superseded.WithLabelValues(), reason: "superseded", level: slog.LevelInfo,
 			began: "a newer instance looks after the rules", ended: "looking after the rules again",
@@ -84,6 +82,10 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 			"no fallback backend is known: if keeldns stops, queries to these addresses fail, unless they are ClusterIPs", "every address has a fallback backend"),
 		noSocketMatch: warning(degraded, "no_socket_match",
 			"this kernel cannot match sockets in nftables (nft_socket): a crash will lose half a second of queries", "this kernel matches sockets"),
+		noPodGate: warning(degraded, "no_pod_gate",
+			"this kernel cannot copy packets or lacks conntrack zones (nft_dup_ipv4, nft_dup_ipv6, nft_limit, nft_reject_inet): pods' queries are left to cluster DNS", "this kernel can take pods' queries"),
+		noOutsideFilter: warning(degraded, "no_outside_filter",
+			"this kernel lacks the nftables family arp or bridge: other machines on the node's link can find the local addresses", "this kernel filters ARP and bridge ports"),
 		noRules: warning(degraded, "no_rules",
 			"cannot install the rules: serving without failing open, interception or ClusterIP takeover", "the rules are installed"),
 		noAddress: warning(degraded, "no_address",
@@ -94,7 +96,7 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 			"cannot delete conntrack entries: a client that keeps one source port may stay with a former backend", "conntrack entries were deleted"),
 		localLease: localLease, hostLease: hostLease, backends: backends.WithLabelValues(),
 		ruleRepairs: repairs.WithLabelValues("rules"), addressRepairs: repairs.WithLabelValues("address"),
-		writes: writes.WithLabelValues(), trialQueries: trials.WithLabelValues(),
+		writes: writes.WithLabelValues(),
 	}, nil
 }
 
@@ -110,6 +112,12 @@ func (r *Report) addresses(err error) {
 	if r.noAddress.fail(err); err != nil {
 		r.board.update(func(s *State) { s.AddressErrors++ })
 	}
+}
+
+func (r *Report) features(has rules.Features) {
+	r.noSocketMatch.set(!has.Sockets)
+	r.noPodGate.set(!has.Gate)
+	r.noOutsideFilter.set(!has.ARP || !has.Bridge)
 }
 
 func (r *Report) leases(local, host bool) {

@@ -13,6 +13,9 @@ type State struct {
 	Aside, Degraded []Condition
 	Superseded      bool
 	Fallback        []netip.AddrPort
+	Pods            Pods
+	// Doubts counts the times that a pod's query was newly seen not to pass the filters.
+	Doubts uint64
 	// RuleErrors and AddressErrors count the attempts that failed.
 	RuleErrors, AddressErrors uint64
 }

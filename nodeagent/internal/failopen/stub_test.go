@@ -34,6 +34,7 @@ type stubConfig struct {
 	Name       string
 	Local      []netip.Addr
 	Intercept  []netip.AddrPort
+	ClusterIPs []netip.Addr
 	Tracked    bool
 	Delay      time.Duration
 	NoNftables bool
@@ -70,7 +71,7 @@ func runStub(cfg stubConfig) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	registry := prometheus.NewRegistry()
-	host, err := nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: cfg.Local, Intercept: cfg.Intercept, Tracked: cfg.Tracked, Metrics: registry})
+	host, err := nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: cfg.Local, ClusterIPs: cfg.ClusterIPs, Intercept: cfg.Intercept, Tracked: cfg.Tracked, Metrics: registry})
 	if err != nil {
 		return err
 	}
@@ -207,7 +208,7 @@ func (s *server) answerDatagrams(name string, delay time.Duration) {
 				time.Sleep(delay)
 			}
 			// A reply that cannot be sent shows in the test as a lost query.
-			_, _ = s.udp.WriteToUDPAddrPort(fmt.Appendf(nil, "%s %s\n", strings.TrimSpace(query), name), client)
+			_, _ = s.udp.WriteToUDPAddrPort(fmt.Appendf(nil, "%s %s\n", strings.TrimSuffix(query, "\n"), name), client)
 		})
 	}
 }

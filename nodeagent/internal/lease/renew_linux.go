@@ -27,15 +27,33 @@ const maxDrain = 16
 const query = "\x00\x00" + "\x00\x00" + "\x00\x01\x00\x00\x00\x00\x00\x00" +
 	"\x05lease\x07keeldns\x07invalid\x00" + "\x00\x10\x00\x03"
 
+// Wish is what one round of self-queries tells the rules.
+type Wish struct {
+	// Listeners are to have a lease.
+	Listeners []netip.AddrPort
+	// CutOff means that the daemon reaches no backend of cluster DNS.
+	CutOff bool
+}
+
+// packet carries CutOff in the RD bit, which the reply repeats.
+func (w Wish) packet(id uint16) []byte {
+	packet := []byte(query)
+	binary.BigEndian.PutUint16(packet, id)
+	if w.CutOff {
+		packet[2] = 1
+	}
+	return packet
+}
+
 // Take queries each listener once, and waits for the replies for at most half a
 // lease. What goes wrong is left for [Renew] to report.
-func Take(listeners []netip.AddrPort, mark uint32) {
+func Take(wish Wish, mark uint32) {
 	deadline := time.Now().Add(rules.LeaseTime / 2)
 	var waiting []unix.PollFd
-	for _, l := range listeners {
+	for _, l := range wish.Listeners {
 		s := sender{to: l, mark: mark, fd: -1}
 		defer s.close()
-		if s.send([]byte(query)) == nil {
+		if s.send(wish.packet(0)) == nil {
 			waiting = append(waiting, unix.PollFd{Fd: int32(s.fd), Events: unix.POLLIN})
 		}
 	}
@@ -46,22 +64,27 @@ func Take(listeners []netip.AddrPort, mark uint32) {
 	}
 }
 
-// Renew queries those that listeners returns until ctx ends, with mark on the
+// Renew does as wished until ctx ends, with mark on the
 // packets. After each round it calls report with what went wrong, or nil.
-func Renew(ctx context.Context, listeners func() []netip.AddrPort, mark uint32, report func(error)) {
+func Renew(ctx context.Context, wished func() Wish, mark uint32, report func(error)) {
 	senders := make(map[netip.AddrPort]*sender)
 	defer func() {
 		for _, s := range senders {
 			s.close()
 		}
 	}()
-	packet := []byte(query)
+	witnesses := witnesses{mark: mark}
+	defer witnesses.close()
 	var id uint16
 	renew := func() {
+		wish := wished()
+		if len(wish.Listeners) > 0 && !witnesses.allAnswered(wish.Listeners[len(wish.Listeners)-1]) {
+			return
+		}
 		id++
-		binary.BigEndian.PutUint16(packet, id)
+		packet := wish.packet(id)
 		var errs error
-		for _, l := range listeners() {
+		for _, l := range wish.Listeners {
 			if senders[l] == nil {
 				senders[l] = &sender{to: l, mark: mark, fd: -1}
 			}
@@ -104,19 +127,12 @@ func (s *sender) send(packet []byte) error {
 // open shares a port with any other instance, and passes over one that another
 // program holds: RPC services pick privileged ports at random.
 func (s *sender) open() error {
-	domain := unix.AF_INET6
-	if s.to.Addr().Is4() {
-		domain = unix.AF_INET
-	}
-	fd, err := unix.Socket(domain, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	fd, err := markedSocket(s.to, s.mark)
 	if err != nil {
 		return err
 	}
 	s.fd = fd
-	if err := errors.Join(
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1),
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(s.mark)),
-	); err != nil {
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1); err != nil {
 		return err
 	}
 	for port := uint16(rules.FirstLeasePort); port <= rules.LastLeasePort; port++ {
@@ -132,6 +148,21 @@ func (s *sender) close() {
 		_ = unix.Close(s.fd) // a datagram socket has nothing to flush
 		s.fd = -1
 	}
+}
+
+func markedSocket(to netip.AddrPort, mark uint32) (int, error) {
+	domain := unix.AF_INET6
+	if to.Addr().Is4() {
+		domain = unix.AF_INET
+	}
+	fd, err := unix.Socket(domain, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_MARK, int(mark)); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
 }
 
 func sockaddr(a netip.AddrPort) unix.Sockaddr {

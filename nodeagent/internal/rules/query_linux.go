@@ -57,7 +57,7 @@ func (r *reader) close() {
 }
 
 // get returns nothing if the table, or what is asked of it, does not exist.
-func (r *reader) get(message int, flags netlink.HeaderFlags, names ...string) ([]attributes, error) {
+func (r *reader) get(family byte, message int, flags netlink.HeaderFlags, names ...string) ([]attributes, error) {
 	if r.conn == nil {
 		conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 		if err != nil {
@@ -65,7 +65,7 @@ func (r *reader) get(message int, flags netlink.HeaderFlags, names ...string) ([
 		}
 		r.conn = conn
 	}
-	replies, err := r.exchange(message, flags, names)
+	replies, err := r.exchange(family, message, flags, names)
 	if errors.Is(err, unix.ENOENT) {
 		return nil, nil
 	}
@@ -84,7 +84,7 @@ func (r *reader) get(message int, flags netlink.HeaderFlags, names ...string) ([
 
 // exchange numbers names from 1: in every request that we make, attribute 1 is
 // the table's name and attribute 2 that of something in it.
-func (r *reader) exchange(message int, flags netlink.HeaderFlags, names []string) ([]netlink.Message, error) {
+func (r *reader) exchange(family byte, message int, flags netlink.HeaderFlags, names []string) ([]netlink.Message, error) {
 	encoder := netlink.NewAttributeEncoder()
 	for i, name := range names {
 		encoder.String(uint16(i+1), name)
@@ -98,13 +98,13 @@ func (r *reader) exchange(message int, flags netlink.HeaderFlags, names []string
 	}
 	return r.conn.Execute(netlink.Message{
 		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | message), Flags: netlink.Request | flags},
-		Data:   append([]byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}, body...),
+		Data:   append([]byte{family, unix.NFNETLINK_V0, 0, 0}, body...),
 	})
 }
 
-// list returns the table's chains, rules, sets or counters.
-func (r *reader) list(message int) ([]attributes, error) {
-	all, err := r.get(message, netlink.Dump, tableName)
+// list returns a table's chains, rules, sets or objects.
+func (r *reader) list(family byte, message int) ([]attributes, error) {
+	all, err := r.get(family, message, netlink.Dump, tableName)
 	var ours []attributes
 	for _, object := range all {
 		if object.text(1) == tableName {
@@ -116,21 +116,23 @@ func (r *reader) list(message int) ([]attributes, error) {
 
 // generation changes with every commit to the node's ruleset, by anyone.
 func (r *reader) generation() (uint32, error) {
-	replies, err := r.get(unix.NFT_MSG_GETGEN, 0)
+	replies, err := r.get(unix.NFPROTO_INET, unix.NFT_MSG_GETGEN, 0)
 	if len(replies) == 0 {
 		return 0, err
 	}
 	return uint32(replies[0].number(unix.NFTA_GEN_ID)), nil
 }
 
-// keys returns the elements of a set that have not expired.
-func (r *reader) keys(set string) ([][]byte, error) {
-	replies, err := r.get(unix.NFT_MSG_GETSETELEM, netlink.Dump, tableName, set)
-	var keys [][]byte
+// elements returns how long each key of a set in the inet table has left, if it expires.
+func (r *reader) elements(set string) (map[string]time.Duration, error) {
+	replies, err := r.get(unix.NFPROTO_INET, unix.NFT_MSG_GETSETELEM, netlink.Dump, tableName, set)
+	left := make(map[string]time.Duration)
 	for _, reply := range replies {
-		for _, element := range reply.nested(unix.NFTA_SET_ELEM_LIST_ELEMENTS) {
-			keys = append(keys, parse(element.Data).nested(unix.NFTA_SET_ELEM_KEY).bytes(unix.NFTA_DATA_VALUE))
+		for _, item := range reply.nested(unix.NFTA_SET_ELEM_LIST_ELEMENTS) {
+			element := parse(item.Data)
+			key := element.nested(unix.NFTA_SET_ELEM_KEY).bytes(unix.NFTA_DATA_VALUE)
+			left[string(key)] = time.Duration(element.number(unix.NFTA_SET_ELEM_EXPIRATION)) * time.Millisecond
 		}
 	}
-	return keys, err
+	return left, err
 }

@@ -3,6 +3,7 @@ package rules
 import (
 	"bytes"
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -22,24 +23,30 @@ const (
 // ErrBusy means that others changed the ruleset during every attempt to read it.
 var ErrBusy = errors.New("the nftables ruleset kept changing while it was read")
 
-// Snapshot is the table as the kernel held it at one moment.
+// Snapshot is the tables as the kernel held them at one moment.
 type Snapshot struct {
 	// Spec is what the table's record says, whether or not the rules agree.
 	Spec Spec
 	// Writer identifies the instance that wrote the rules, and is 0 without any.
 	Writer uint64
-	// Handle is different each time that the table is made, and 0 without one.
+	// Handle is different each time that the inet table is made, and 0 without one.
 	Handle uint64
 	// Generation counts the commits to the node's whole ruleset.
 	Generation uint32
-	Switches   Switches
+	// Bypass is the operator's switch, which holds back every lease.
+	Bypass bool
 
-	dormant                bool
-	chains, sets, counters []attributes
-	rules                  map[string][]attributes
+	tables map[byte]*foundTable // by family
 }
 
-// Read returns the table. It costs one request unless the ruleset has changed.
+type foundTable struct {
+	handle                uint64
+	dormant               bool
+	chains, sets, objects []attributes
+	rules                 map[string][]attributes
+}
+
+// Read returns the tables. It costs one request unless the ruleset has changed.
 func (t *Table) Read() (*Snapshot, error) {
 	var read *Snapshot
 	for range readAttempts {
@@ -61,36 +68,59 @@ func (t *Table) Read() (*Snapshot, error) {
 }
 
 func (r *reader) snapshot(generation uint32) (*Snapshot, error) {
-	s := &Snapshot{Generation: generation, rules: map[string][]attributes{}}
-	tables, err := r.get(unix.NFT_MSG_GETTABLE, 0, tableName)
-	if len(tables) == 0 {
-		return s, err
+	s := &Snapshot{Generation: generation, tables: map[byte]*foundTable{}}
+	for _, family := range tableFamilies {
+		found, err := r.table(family)
+		if err != nil {
+			return nil, err
+		}
+		if found != nil {
+			s.tables[family] = found
+		}
 	}
-	s.Handle = tables[0].number(tableHandleAttr)
-	s.dormant = tables[0].number(unix.NFTA_TABLE_FLAGS)&unix.NFT_TABLE_F_DORMANT != 0
+	inet := s.tables[unix.NFPROTO_INET]
+	if inet == nil {
+		return s, nil
+	}
+	var record []string
+	for _, rule := range inet.rules[recordChain] {
+		record = append(record, commentOf(rule))
+	}
+	s.Handle = inet.handle
+	s.Spec, s.Writer = parseRecord(record)
+	// Who wrote the rules makes no difference to what they do.
+	inet.rules[recordChain] = slices.DeleteFunc(inet.rules[recordChain], func(rule attributes) bool {
+		return strings.HasPrefix(commentOf(rule), writerPrefix)
+	})
+	bypass, err := r.elements(setBypass)
+	s.Bypass = len(bypass) > 0
+	return s, err
+}
+
+// table returns nil if the family has none of ours.
+func (r *reader) table(family byte) (*foundTable, error) {
+	tables, err := r.get(family, unix.NFT_MSG_GETTABLE, 0, tableName)
+	if len(tables) == 0 {
+		return nil, err
+	}
+	found := &foundTable{
+		handle:  tables[0].number(tableHandleAttr),
+		dormant: tables[0].number(unix.NFTA_TABLE_FLAGS)&unix.NFT_TABLE_F_DORMANT != 0,
+		rules:   map[string][]attributes{},
+	}
 	var all []attributes
 	for message, into := range map[int]*[]attributes{
-		unix.NFT_MSG_GETCHAIN: &s.chains, unix.NFT_MSG_GETSET: &s.sets, unix.NFT_MSG_GETOBJ: &s.counters, unix.NFT_MSG_GETRULE: &all,
+		unix.NFT_MSG_GETCHAIN: &found.chains, unix.NFT_MSG_GETSET: &found.sets, unix.NFT_MSG_GETOBJ: &found.objects, unix.NFT_MSG_GETRULE: &all,
 	} {
-		if *into, err = r.list(message); err != nil {
+		if *into, err = r.list(family, message); err != nil {
 			return nil, err
 		}
 	}
-	var record []string
 	for _, rule := range all {
 		name := rule.text(unix.NFTA_RULE_CHAIN)
-		comment := commentOf(rule)
-		if name == recordChain {
-			record = append(record, comment)
-		}
-		// Who wrote the rules makes no difference to what they do.
-		if name != recordChain || !strings.HasPrefix(comment, writerPrefix) {
-			s.rules[name] = append(s.rules[name], rule)
-		}
+		found.rules[name] = append(found.rules[name], rule)
 	}
-	s.Spec, s.Writer = parseRecord(record)
-	s.Switches, err = r.switches()
-	return s, err
+	return found, nil
 }
 
 func commentOf(rule attributes) string {
@@ -102,21 +132,31 @@ func commentOf(rule attributes) string {
 	return ""
 }
 
-// SameRules reports whether nobody touched the table's chains and rules between
+// Empty reports whether the node has no table of ours.
+func (s *Snapshot) Empty() bool { return len(s.tables) == 0 }
+
+// SameRules reports whether nobody touched the tables' chains and rules between
 // the two snapshots. The other one may be nil.
 func (s *Snapshot) SameRules(other *Snapshot) bool {
-	return s == other || other != nil && s.Handle == other.Handle && s.Writer == other.Writer && s.dormant == other.dormant &&
-		reflect.DeepEqual(s.chains, other.chains) && reflect.DeepEqual(s.rules, other.rules)
+	return s == other || other != nil && s.Writer == other.Writer && maps.EqualFunc(s.tables, other.tables, func(a, b *foundTable) bool {
+		return a.handle == b.handle && a.dormant == b.dormant && reflect.DeepEqual(a.chains, b.chains) && reflect.DeepEqual(a.rules, b.rules)
+	})
 }
 
-// holds reports whether the table has exactly these chains, and is in force.
-func (s *Snapshot) holds(chains []*chain) bool {
-	if s.dormant || s.Writer == 0 || len(s.chains) != len(chains) {
+// holds reports whether the node has exactly these tables, in force.
+func (s *Snapshot) holds(tables []*table) bool {
+	return s.Writer != 0 && len(s.tables) == len(tables) && !slices.ContainsFunc(tables, func(want *table) bool {
+		return !s.tables[want.family].holds(want.chains)
+	})
+}
+
+func (t *foundTable) holds(chains []*chain) bool {
+	if t == nil || t.dormant || len(t.chains) != len(chains) {
 		return false
 	}
 	for _, want := range chains {
-		i := slices.IndexFunc(s.chains, func(got attributes) bool { return got.text(unix.NFTA_CHAIN_NAME) == want.name })
-		if i < 0 || !sameHook(want, s.chains[i]) || !slices.EqualFunc(want.rules, s.rules[want.name], sameRule) {
+		i := slices.IndexFunc(t.chains, func(got attributes) bool { return got.text(unix.NFTA_CHAIN_NAME) == want.name })
+		if i < 0 || !sameHook(want, t.chains[i]) || !slices.EqualFunc(want.rules, t.rules[want.name], sameRule) {
 			return false
 		}
 	}
@@ -128,7 +168,7 @@ func sameHook(want *chain, got attributes) bool {
 	if want.kind == "" {
 		return len(hook) == 0
 	}
-	return got.text(unix.NFTA_CHAIN_TYPE) == string(want.kind) &&
+	return got.text(unix.NFTA_CHAIN_TYPE) == want.kind &&
 		got.number(unix.NFTA_CHAIN_POLICY) == verdictAccept &&
 		uint32(hook.number(unix.NFTA_HOOK_HOOKNUM)) == want.hook &&
 		int32(hook.number(unix.NFTA_HOOK_PRIORITY)) == want.priority
@@ -139,10 +179,10 @@ func sameRule(want rule, got attributes) bool {
 }
 
 func sameExpr(want expr.Any, element netlink.Attribute) bool {
-	encoded, err := expr.Marshal(unix.NFPROTO_INET, want)
+	encoded, err := marshal(want)
 	got := parse(element.Data)
 	// google/nftables does not send the flag that inverts a lookup unless it is set.
-	if _, ok := want.(*expr.Lookup); ok && got.nested(unix.NFTA_EXPR_DATA).number(unix.NFTA_LOOKUP_FLAGS) != 0 {
+	if lookup, ok := want.(*expr.Lookup); ok && !lookup.Invert && got.nested(unix.NFTA_EXPR_DATA).number(unix.NFTA_LOOKUP_FLAGS) != 0 {
 		return false
 	}
 	return err == nil && reflects(got, parse(encoded))
@@ -155,7 +195,7 @@ func reflects(got, sent attributes) bool {
 	for _, a := range sent {
 		value := got.bytes(a.Type)
 		switch {
-		case a.Type&unix.NLA_F_NESTED != 0:
+		case a.Type&unix.NLA_F_NESTED != 0 || isExpression(a.Data):
 			if !reflects(parse(value), parse(a.Data)) {
 				return false
 			}
@@ -164,4 +204,10 @@ func reflects(got, sent attributes) bool {
 		}
 	}
 	return true
+}
+
+// isExpression finds the limit within a set update, which is nested without the flag.
+func isExpression(data []byte) bool {
+	attrs := parse(data)
+	return len(attrs) == 2 && attrs.text(unix.NFTA_EXPR_NAME) != "" && attrs.bytes(unix.NFTA_EXPR_DATA) != nil
 }

@@ -1,13 +1,16 @@
-// Package rules owns the nftables table "inet keeldns", by which the kernel
-// decides for each query whether the daemon gets it. docs/fail-open.md explains
-// the rules.
+// Package rules owns the nftables tables named keeldns, by which the kernel decides
+// for each query whether the daemon gets it. docs/fail-open.md explains the rules.
 //
-// The rules are a function of a [Spec] alone. All that changes while they stand
-// is in sets and counters, which a rewrite keeps.
+// Every decision, and all state, is in the table of the family inet. The others do
+// what that family cannot: copy a packet, and filter ARP and bridge ports.
 //
-// Versions of keeldns meet in this table during an upgrade, so these must never
-// change: its name, the sets "bypass" and "blocked", the lease ports, and the
-// lines of the chain "record" (new kinds of line may be added).
+// The rules are a function of a [Spec] and the kernel's [Features] alone. All that
+// changes while they stand is in sets, which a rewrite keeps.
+//
+// Versions of keeldns meet in the inet table during an upgrade, so these must never
+// change: its name, the sets "bypass", "alive4" and "alive6", the lease ports, and the
+// lines of the chain "record" (new kinds of line may be added). The other tables must
+// be harmless beside a version that does not know them.
 package rules
 
 import (
@@ -31,6 +34,8 @@ const (
 	LeaseTime = 500 * time.Millisecond
 	// Zone is the conntrack zone of the tracked UDP flows that the daemon serves.
 	Zone = 53
+	// AskedTime is how long after its last query a pod is still among [Table.Pods].
+	AskedTime = time.Minute
 	// MaxSource keeps its line within the 128 bytes that nft allows a comment.
 	MaxSource = 120
 )
@@ -39,9 +44,18 @@ const (
 type Spec struct {
 	// Local are the addresses on which a daemon serves, or once did.
 	Local []netip.Addr
+	// Added are those of Local that only keeldns puts on the node. Other machines have
+	// no business with them.
+	Added []netip.Addr
+	// ClusterIPs are those of cluster DNS, at most one per family, in Local or not.
+	ClusterIPs []netip.Addr
+	// Uplinks name the links by which only other machines' packets come. Shared are the
+	// bridges that have both theirs and pods', and Ports the uplinks in such a bridge.
+	Uplinks, Shared, Ports []string
 	// Fallback takes the queries that neither a daemon nor kube-proxy does.
 	Fallback []netip.AddrPort
-	// Source says what kind of servers those are, in at most MaxSource bytes.
+	// Source says what kind of servers those are, in at most MaxSource bytes. For
+	// the pods of a Service it is "namespace/name".
 	Source string
 	// Listeners, at most one per family, get the host's queries to Nameservers.
 	Listeners   []netip.AddrPort
@@ -49,8 +63,39 @@ type Spec struct {
 	// Retired are a predecessor's listeners, whose replies must still get back.
 	Retired []netip.AddrPort
 	// Tracked keeps pods' UDP queries in conntrack.
-	Tracked                 bool
+	Tracked bool
+	// OwnZones means that the daemon answers some names differently from cluster DNS.
+	OwnZones bool
+	// NodeCache means that pods' policies were written for NodeLocal DNSCache.
+	NodeCache               bool
 	UpstreamMark, ProbeMark uint32
+}
+
+// Features are the parts of the rules that a kernel may be unable to have.
+type Features struct {
+	// Sockets is the match that notices a dead daemon at the next packet.
+	Sockets bool
+	// Gate gives the daemon pods' queries, pod by pod.
+	Gate bool
+	// ARP and Bridge keep other machines from resolving the added addresses, and from
+	// reaching them through a bridge that has pods too.
+	ARP, Bridge bool
+}
+
+// clusterIP returns that of ip's family, which may be invalid.
+func (s Spec) clusterIP(ip netip.Addr) netip.Addr {
+	for _, clusterIP := range s.ClusterIPs {
+		if clusterIP.Is4() == ip.Is4() {
+			return clusterIP
+		}
+	}
+	return netip.Addr{}
+}
+
+// nodeLocal reports whether ip is known to be no Service's address.
+func (s Spec) nodeLocal(ip netip.Addr) bool {
+	clusterIP := s.clusterIP(ip)
+	return ip.IsLinkLocalUnicast() || ip.Is6() && clusterIP.IsValid() && clusterIP != ip
 }
 
 // Equal reports whether s and other give the same rules.
@@ -62,19 +107,30 @@ func (s Spec) record() []string {
 	if s.Tracked {
 		lines = append(lines, "tracked")
 	}
+	if s.OwnZones {
+		lines = append(lines, "own-zones")
+	}
+	if s.NodeCache {
+		lines = append(lines, "node-cache")
+	}
 	if s.Source != "" {
 		lines = append(lines, "source "+s.Source)
 	}
 	lines = appendLines(lines, "local", s.Local)
+	lines = appendLines(lines, "added", s.Added)
+	lines = appendLines(lines, "cluster-ip", s.ClusterIPs)
+	lines = appendLines(lines, "uplink", s.Uplinks)
+	lines = appendLines(lines, "shared", s.Shared)
+	lines = appendLines(lines, "port", s.Ports)
 	lines = appendLines(lines, "fallback", s.Fallback)
 	lines = appendLines(lines, "listener", s.Listeners)
 	lines = appendLines(lines, "nameserver", s.Nameservers)
 	return appendLines(lines, "retired", s.Retired)
 }
 
-func appendLines[T fmt.Stringer](lines []string, kind string, values []T) []string {
+func appendLines[T netip.Addr | netip.AddrPort | string](lines []string, kind string, values []T) []string {
 	for _, value := range values {
-		lines = append(lines, kind+" "+value.String())
+		lines = append(lines, fmt.Sprintf("%s %v", kind, value))
 	}
 	return lines
 }
@@ -95,6 +151,20 @@ func parseRecord(lines []string) (s Spec, writer uint64) {
 			s.ProbeMark = parseMark(value)
 		case "tracked":
 			s.Tracked = true
+		case "own-zones":
+			s.OwnZones = true
+		case "node-cache":
+			s.NodeCache = true
+		case "added":
+			s.Added = appendParsed(s.Added, netip.ParseAddr, value)
+		case "cluster-ip":
+			s.ClusterIPs = appendParsed(s.ClusterIPs, netip.ParseAddr, value)
+		case "uplink":
+			s.Uplinks = append(s.Uplinks, value)
+		case "shared":
+			s.Shared = append(s.Shared, value)
+		case "port":
+			s.Ports = append(s.Ports, value)
 		case "source":
 			s.Source = value
 		case "local":

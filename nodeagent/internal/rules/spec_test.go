@@ -13,6 +13,13 @@ func example() Spec {
 		Listeners:    []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:253"), netip.MustParseAddrPort("[::1]:253")},
 		Nameservers:  []netip.Addr{netip.MustParseAddr("192.0.2.1")},
 		Retired:      []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:254")},
+		Added:        []netip.Addr{netip.MustParseAddr("169.254.20.10")},
+		ClusterIPs:   []netip.Addr{netip.MustParseAddr("10.96.0.10")},
+		Uplinks:      []string{"eth0"},
+		Shared:       []string{"br0"},
+		Ports:        []string{"eth1"},
+		OwnZones:     true,
+		NodeCache:    true,
 		Tracked:      true,
 		UpstreamMark: 0x4c,
 		ProbeMark:    0x4b,
@@ -22,7 +29,8 @@ func example() Spec {
 // Other versions read these lines, so they are spelled out.
 func TestRecord(t *testing.T) {
 	lines := []string{
-		"upstream-mark 0x4c", "probe-mark 0x4b", "tracked", "local 169.254.20.10", "local fd00::10",
+		"upstream-mark 0x4c", "probe-mark 0x4b", "tracked", "own-zones", "node-cache", "local 169.254.20.10", "local fd00::10",
+		"added 169.254.20.10", "cluster-ip 10.96.0.10", "uplink eth0", "shared br0", "port eth1",
 		"fallback 10.244.2.2:5353", "fallback [fd00:244::2]:53", "listener 127.0.0.1:253", "listener [::1]:253",
 		"nameserver 192.0.2.1", "retired 127.0.0.1:254",
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/google/nftables/expr"
+	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,9 +19,10 @@ const (
 	loopbackIndex = 1
 	dynsetDelete  = 2      // NFT_DYNSET_OP_DELETE
 	statusDNAT    = 1 << 5 // IPS_DST_NAT
-	counterObject = 1      // NFT_OBJECT_COUNTER
+	udpHeader     = 8
 
-	flagSYN, flagRST, flagACK = 0x02, 0x04, 0x10
+	flagSYN, flagRST, flagPSH, flagACK = 0x02, 0x04, 0x08, 0x10
+	originalDirection, replyDirection  = 0, 1
 )
 
 // Fields. Each loads register 1.
@@ -30,11 +32,17 @@ var (
 	mark     = meta(expr.MetaKeyMARK)
 	iif      = meta(expr.MetaKeyIIF)
 	oif      = meta(expr.MetaKeyOIF)
+	iifName  = meta(expr.MetaKeyIIFNAME)
+	oifName  = meta(expr.MetaKeyOIFNAME)
+	priority = meta(expr.MetaKeyPRIORITY)
 	user     = meta(expr.MetaKeySKUID)
 	sport    = payload(expr.PayloadBaseTransportHeader, 0, 2)
 	dport    = payload(expr.PayloadBaseTransportHeader, 2, 2)
 	sequence = payload(expr.PayloadBaseTransportHeader, 4, 4)
 	tcpFlags = payload(expr.PayloadBaseTransportHeader, 13, 1)
+	// Of a DNS message over UDP.
+	recursionDesired = payload(expr.PayloadBaseTransportHeader, udpHeader+2, 1).masked(0x01)
+	rcode            = payload(expr.PayloadBaseTransportHeader, udpHeader+3, 1).masked(0x0f)
 )
 
 // Matches.
@@ -52,10 +60,14 @@ var (
 	opening    = tcpFlags.masked(flagSYN | flagACK).is(flagSYN)
 	// Only the answer to a SYN for a closed port has sequence number 0.
 	refusal    = join(tcpFlags.is(flagRST|flagACK), sequence.is(word(0)...))
-	untracked  = ct(expr.CtKeySTATE).masked(word(expr.CtStateBitUNTRACKED)...).isNot(word(0)...)
+	midstream  = tcpFlags.masked(flagSYN | flagACK).isNot(flagSYN)
+	pushing    = tcpFlags.masked(flagPSH).isNot(0)
+	failure    = join(udp, rcode.isNot(dns.RcodeSuccess), rcode.isNot(dns.RcodeNameError))
+	ethernet   = meta(expr.MetaKeyIIFTYPE).is(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...)
+	untracked  = inState(expr.CtStateBitUNTRACKED)
+	outbound   = ct(expr.CtKeyDIRECTION).is(originalDirection)
+	returning  = ct(expr.CtKeyDIRECTION).is(replyDirection)
 	translated = ct(expr.CtKeySTATUS).masked(word(statusDNAT)...).isNot(word(0)...)
-	wasToDNS   = ct(expr.CtKeyPROTODST).is(port(DNSPort)...)
-	inZone     = ct(expr.CtKeyZONE).is(zone...)
 )
 
 // Statements.
@@ -64,65 +76,25 @@ var (
 	drop       = verdict(expr.VerdictDrop, "")
 	notrack    = term{&expr.Notrack{}}
 	masquerade = term{&expr.Masq{}}
-	setZone    = term{&expr.Immediate{Register: 1, Data: zone}, &expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true}}
+	back       = verdict(expr.VerdictReturn, "")
 )
 
-var zone = binary.NativeEndian.AppendUint16(nil, Zone)
+// A zone is a conntrack zone.
+type zone uint16
 
-// A family is IPv4 or IPv6. A rule must match is before it uses saddr or daddr.
-type family struct {
-	number          byte
-	is              term
-	saddr, daddr    term
-	alive, fallback string // the names of its lease set and its chain of backends
-}
+const servedZone zone = Zone
 
-var (
-	ipv4 = family{
-		number: unix.NFPROTO_IPV4, is: nfproto.is(unix.NFPROTO_IPV4), alive: setAlive4, fallback: "fallback4",
-		saddr: payload(expr.PayloadBaseNetworkHeader, 12, 4), daddr: payload(expr.PayloadBaseNetworkHeader, 16, 4),
-	}
-	ipv6 = family{
-		number: unix.NFPROTO_IPV6, is: nfproto.is(unix.NFPROTO_IPV6), alive: setAlive6, fallback: "fallback6",
-		saddr: payload(expr.PayloadBaseNetworkHeader, 8, 16), daddr: payload(expr.PayloadBaseNetworkHeader, 24, 16),
-	}
-)
+func (z zone) bytes() []byte { return binary.NativeEndian.AppendUint16(nil, uint16(z)) }
+func (z zone) is() term      { return ct(expr.CtKeyZONE).is(z.bytes()...) }
 
-func familyOf(ip netip.Addr) family {
-	if ip.Is4() {
-		return ipv4
-	}
-	return ipv6
-}
-
-// leased matches a packet for an address whose lease holds.
-func (f family) leased() term { return join(f.is, f.daddr.in(f.alive)) }
-
-// keepDestination is a DNAT that changes nothing, but ends the search for one.
-func (f family) keepDestination() term {
-	return join(f.daddr, term{&expr.NAT{Type: expr.NATTypeDestNAT, Family: uint32(f.number), RegAddrMin: 1}})
+func (z zone) set() term {
+	return join(constant(z.bytes()), term{&expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true}})
 }
 
 // unreachable matches the ICMP error for a datagram that found listener closed.
 func unreachable(listener netip.AddrPort) term {
-	protocol, kind, ipHeader := byte(unix.IPPROTO_ICMP), byte(3), uint32(20)
-	if listener.Addr().Is6() {
-		protocol, kind, ipHeader = unix.IPPROTO_ICMPV6, 1, 40
-	}
-	const icmpHeader = 8
-	icmpType := payload(expr.PayloadBaseTransportHeader, 0, 1)
-	quotedPort := payload(expr.PayloadBaseTransportHeader, icmpHeader+ipHeader+2, 2)
-	return join(l4proto.is(protocol), from(listener.Addr()), icmpType.is(kind), quotedPort.is(port(listener.Port())...))
-}
-
-func to(ip netip.Addr) term {
-	f := familyOf(ip)
-	return join(f.is, f.daddr.is(ip.AsSlice()...))
-}
-
-func from(ip netip.Addr) term {
-	f := familyOf(ip)
-	return join(f.is, f.saddr.is(ip.AsSlice()...))
+	f := familyOf(listener.Addr())
+	return join(from(listener.Addr()), f.unreachable, f.quotedPort().is(port(listener.Port())...))
 }
 
 func dnat(target netip.AddrPort) term {
@@ -144,9 +116,24 @@ func addMark(bits uint32) term {
 	})
 }
 
-func count(counter string) term { return term{&expr.Objref{Type: counterObject, Name: counter}} }
-func jump(chain string) term    { return verdict(expr.VerdictJump, chain) }
-func goTo(chain string) term    { return verdict(expr.VerdictGoto, chain) }
+func hasMark(bits uint32) term { return mark.masked(word(bits)...).is(word(bits)...) }
+
+func setMeta(key expr.MetaKey, value uint32) term {
+	return join(constant(word(value)), term{&expr.Meta{Key: key, Register: 1, SourceRegister: true}})
+}
+
+func inState(bits uint32) term { return ct(expr.CtKeySTATE).masked(word(bits)...).isNot(word(0)...) }
+
+// named matches a link by its whole name.
+func (t term) named(link string) term {
+	name := make([]byte, unix.IFNAMSIZ)
+	copy(name, link)
+	return t.is(name...)
+}
+
+func constant(value []byte) term { return term{&expr.Immediate{Register: 1, Data: value}} }
+func jump(to *chain) term        { return verdict(expr.VerdictJump, to.name) }
+func goTo(to *chain) term        { return verdict(expr.VerdictGoto, to.name) }
 
 func verdict(kind expr.VerdictKind, chain string) term {
 	return term{&expr.Verdict{Kind: kind, Chain: chain}}
@@ -179,12 +166,52 @@ func (t term) in(set string) term {
 	return join(t, term{&expr.Lookup{SourceRegister: 1, SetName: set}})
 }
 
+func (t term) notIn(set string) term {
+	return join(t, term{&expr.Lookup{SourceRegister: 1, SetName: set, Invert: true}})
+}
+
+// keepIn adds the key to a set, or sets the timeout of the element that has it. If the
+// set is full, the rule goes no further.
 func (t term) keepIn(set string, timeout time.Duration) term {
 	return join(t, term{&expr.Dynset{SrcRegKey: 1, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: timeout}})
 }
 
+// within matches while the packets with this key keep to a rate.
+func (t term) within(set string, perSecond uint64, burst uint32) term {
+	const idle = 10 * time.Second // after which a key is forgotten
+	limit := &expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst}
+	return join(t, term{&expr.Dynset{SrcRegKey: 1, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: idle, Exprs: []expr.Any{limit}}})
+}
+
 func (t term) deleteFrom(set string) term {
 	return join(t, term{&expr.Dynset{SrcRegKey: 1, SetName: set, Operation: dynsetDelete}})
+}
+
+// concat loads fields one after another, as the key of a set.
+func concat(fields ...term) (key term) {
+	offset := uint32(0) // in 32-bit words
+	for _, field := range fields {
+		// The kernel reports a register by its 128-bit name where it has one.
+		register := unix.NFT_REG32_00 + offset
+		if offset%4 == 0 {
+			register = unix.NFT_REG_1 + offset/4
+		}
+		size := uint32(4)
+		switch e := field[0].(type) {
+		case *expr.Meta:
+			key = append(key, &expr.Meta{Key: e.Key, Register: register})
+		case *expr.Ct:
+			key = append(key, &expr.Ct{Key: e.Key, Register: register})
+		case *expr.Payload:
+			key = append(key, &expr.Payload{Base: e.Base, Offset: e.Offset, Len: e.Len, DestRegister: register})
+			size = e.Len
+		case *ctAddress:
+			key = append(key, &ctAddress{Ct: expr.Ct{Key: e.Key, Direction: e.Direction, Register: register}, size: e.size})
+			size = e.size
+		}
+		offset += (size + 3) / 4
+	}
+	return key
 }
 
 func join(terms ...term) term { return slices.Concat(terms...) }

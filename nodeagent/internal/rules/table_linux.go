@@ -2,175 +2,169 @@ package rules
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
-	"time"
 
-	"github.com/google/nftables"
-	"github.com/google/nftables/userdata"
-	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
-const (
-	tableName = "keeldns"
-	// socketBuffer holds the largest table's batch, or the kernel's echo of it.
-	socketBuffer = 4 << 20
-)
+const tableName = "keeldns"
 
-var table = &nftables.Table{Name: tableName, Family: nftables.TableFamilyINet}
+var tableFamilies = []byte{unix.NFPROTO_INET, unix.NFPROTO_IPV4, unix.NFPROTO_IPV6, unix.NFPROTO_ARP, unix.NFPROTO_BRIDGE}
 
-// Table is a connection to the table. It is not safe for concurrent use.
+// Table is a connection to the tables. It is not safe for concurrent use.
 type Table struct {
-	reader reader
-	latest *Snapshot
-	// listening is nil once the kernel has refused it.
-	listening term
+	reader   reader
+	latest   *Snapshot
+	features Features
+	build    func(Spec, Features) []*table
 }
 
 // NewTable returns a Table, which connects when it is first used.
-func NewTable() *Table { return &Table{listening: listening} }
+func NewTable() *Table {
+	return &Table{features: Features{Sockets: true, Gate: true, ARP: true, Bridge: true}, build: build}
+}
 
-// Close releases the connection and leaves the table as it is.
+// Close releases the connection and leaves the tables as they are.
 func (t *Table) Close() { t.reader.close() }
 
-// MatchesSockets is false once the kernel has shown that it cannot look for a
-// packet's socket. The rules then notice a dead daemon only by its lease.
-func (t *Table) MatchesSockets() bool { return t.listening != nil }
+// Features are those that the kernel has not refused so far.
+func (t *Table) Features() Features { return t.features }
 
 // Holds reports whether found has exactly the rules for spec.
 func (t *Table) Holds(found *Snapshot, spec Spec) bool {
-	return found.holds(build(spec, t.listening))
+	return found.holds(t.build(spec, t.features))
 }
 
-// Write turns the table from found into the rules for spec, in one transaction.
-// It turns on the switches given, and turns none off.
-//
-// Writing is also the probe of the kernel, since a transaction that is refused
-// changes nothing.
-func (t *Table) Write(found *Snapshot, spec Spec, writer uint64, switches Switches) error {
-	err := write(found, build(spec, t.listening), writer, switches)
-	if t.listening == nil || !errors.Is(err, unix.EOPNOTSUPP) && !errors.Is(err, unix.ENOENT) {
+// Write turns the tables from found into the rules for spec, in one transaction,
+// without the features that the kernel refuses. It may turn the bypass on, but never off.
+func (t *Table) Write(found *Snapshot, spec Spec, writer uint64, bypass bool) error {
+	err := write(found, t.build(spec, t.features), writer, bypass)
+	if !unsupported(err) {
 		return err
 	}
-	if err = write(found, build(spec, nil), writer, switches); err == nil {
-		t.listening = nil
+	features := t.probe(found, spec)
+	if err := write(found, t.build(spec, features), writer, bypass); err != nil {
+		return err
 	}
-	return err
+	t.features = features
+	return nil
 }
 
-// write keeps the hooks, the leases and the counters if it can, so that no
+func unsupported(err error) bool {
+	return errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EAFNOSUPPORT)
+}
+
+// probe tries each feature alone.
+func (t *Table) probe(found *Snapshot, spec Spec) Features {
+	works := func(only Features) bool {
+		return !unsupported(replace(found, t.build(spec, only), 1, false).try())
+	}
+	return Features{
+		Sockets: works(Features{Sockets: true}), Gate: works(Features{Gate: true}),
+		ARP: works(Features{ARP: true}), Bridge: works(Features{Bridge: true}),
+	}
+}
+
+// write keeps the hooks, the leases and what is known of pods if it can, so that no
 // packet notices. It cannot if a chain or set has our name and another type.
-func write(found *Snapshot, chains []*chain, writer uint64, switches Switches) error {
-	err := commit(func(c *nftables.Conn) error {
-		c.AddTable(table)
-		c.FlushTable(table)
-		prune(c, found, chains)
-		var missing Switches // those that are on already may be turned off meanwhile
-		missing.Bypass = switches.Bypass && !found.Switches.Bypass
-		missing.Blocked = switches.Blocked && !found.Switches.Blocked
-		return fill(c, chains, writer, missing)
-	})
-	if err == nil || found.Handle == 0 {
+func write(found *Snapshot, tables []*table, writer uint64, bypass bool) error {
+	// A bypass that is on already may be turned off meanwhile.
+	err := amend(found, tables, writer, bypass && !found.Bypass).commit()
+	if err == nil || found.Empty() {
 		return err
 	}
-	return commit(func(c *nftables.Conn) error {
-		c.AddTable(table)
-		c.DelTable(table)
-		c.AddTable(table)
-		return fill(c, chains, writer, switches)
-	})
+	return replace(found, tables, writer, bypass).commit()
 }
 
-// prune deletes what another version, or another program, put in the table.
-func prune(c *nftables.Conn, found *Snapshot, chains []*chain) {
-	for _, got := range found.chains {
-		name := got.text(unix.NFTA_CHAIN_NAME)
-		if !slices.ContainsFunc(chains, func(want *chain) bool {
-			return want.name == name && (want.kind == "") == (got.bytes(unix.NFTA_CHAIN_HOOK) == nil)
-		}) {
-			c.DelChain(&nftables.Chain{Table: table, Name: name})
+func amend(found *Snapshot, tables []*table, writer uint64, bypass bool) *batch {
+	b := new(batch)
+	for family, got := range found.tables {
+		i := slices.IndexFunc(tables, func(want *table) bool { return want.family == family })
+		if i < 0 {
+			b.deleteTable(family)
+		} else {
+			b.prune(got, tables[i])
 		}
 	}
-	for _, got := range found.sets {
-		name := got.text(unix.NFTA_SET_NAME)
-		anonymous := got.number(unix.NFTA_SET_FLAGS)&unix.NFT_SET_ANONYMOUS != 0 // it goes with its rule
-		if !anonymous && !slices.ContainsFunc(sets(), func(want *nftables.Set) bool { return want.Name == name }) {
-			c.DelSet(&nftables.Set{Table: table, Name: name})
+	b.fill(tables, writer, bypass)
+	return b
+}
+
+func replace(found *Snapshot, tables []*table, writer uint64, bypass bool) *batch {
+	b := new(batch)
+	for family := range found.tables {
+		b.deleteTable(family)
+	}
+	b.fill(tables, writer, bypass)
+	return b
+}
+
+// prune deletes every rule, and whatever another version or program put in a table.
+func (b *batch) prune(got *foundTable, want *table) {
+	b.deleteRules(want.family)
+	for _, c := range got.chains {
+		name, hooked := c.text(unix.NFTA_CHAIN_NAME), c.bytes(unix.NFTA_CHAIN_HOOK) != nil
+		if !slices.ContainsFunc(want.chains, func(c *chain) bool { return c.name == name && (c.kind != "") == hooked }) {
+			b.deleteChain(want.family, name)
 		}
 	}
-	for _, got := range found.counters {
-		if name := got.text(unix.NFTA_OBJ_NAME); got.number(unix.NFTA_OBJ_TYPE) == counterObject && !slices.Contains(counters, name) {
-			c.DeleteObject(&nftables.CounterObj{Table: table, Name: name})
+	for _, s := range got.sets {
+		name := s.text(unix.NFTA_SET_NAME)
+		anonymous := s.number(unix.NFTA_SET_FLAGS)&unix.NFT_SET_ANONYMOUS != 0 // it goes with its rule
+		if !anonymous && !slices.ContainsFunc(want.sets, func(s set) bool { return s.name == name }) {
+			b.deleteSet(want.family, name)
 		}
+	}
+	for _, object := range got.objects {
+		b.deleteObject(want.family, object)
 	}
 }
 
-func fill(c *nftables.Conn, chains []*chain, writer uint64, switches Switches) error {
-	for _, s := range sets() {
-		var elements []nftables.SetElement
-		if s.Name == setBypass && switches.Bypass || s.Name == setBlocked && switches.Blocked {
-			elements = switchOn
+func (b *batch) fill(tables []*table, writer uint64, bypass bool) {
+	for _, t := range tables {
+		b.addTable(t.family)
+		for _, s := range t.sets {
+			b.addSet(t.family, s)
 		}
-		if err := c.AddSet(s, elements); err != nil {
-			return err
+		for _, c := range t.chains {
+			b.addChain(t.family, c)
 		}
-	}
-	for _, name := range counters {
-		c.AddObj(&nftables.CounterObj{Table: table, Name: name})
-	}
-	for _, ch := range chains {
-		made := &nftables.Chain{Table: table, Name: ch.name}
-		if ch.kind != "" {
-			made.Type, made.Policy = ch.kind, new(nftables.ChainPolicyAccept)
-			made.Hooknum, made.Priority = new(nftables.ChainHook(ch.hook)), new(nftables.ChainPriority(ch.priority))
-		}
-		c.AddChain(made)
-	}
-	addRule(c, recordChain, note(writerPrefix+strconv.FormatUint(writer, 10)))
-	for _, ch := range chains {
-		for _, r := range ch.rules {
-			addRule(c, ch.name, r)
+		for _, c := range t.chains {
+			for _, r := range c.rules {
+				b.addRule(t.family, c.name, r)
+			}
 		}
 	}
-	return nil
+	b.addRule(unix.NFPROTO_INET, recordChain, note(writerPrefix+strconv.FormatUint(writer, 10)))
+	if bypass {
+		b.setBypass(true)
+	}
 }
 
-func addRule(c *nftables.Conn, chain string, r rule) {
-	made := &nftables.Rule{Table: table, Chain: &nftables.Chain{Name: chain}, Exprs: r.exprs}
-	if r.comment != "" {
-		made.UserData = userdata.AppendString(nil, userdata.TypeComment, r.comment)
-	}
-	c.AddRule(made)
-}
-
-// Delete removes the table. That it is gone already is no error.
-func (*Table) Delete() error {
-	return commit(func(c *nftables.Conn) error {
-		c.AddTable(table)
-		c.DelTable(table)
-		return nil
-	})
-}
-
-// commit sends what batch queues as one transaction.
-func commit(batch func(*nftables.Conn) error) error {
-	c, err := nftables.New(nftables.WithSockOptions(func(conn *netlink.Conn) error {
-		return errors.Join(conn.SetReadBuffer(socketBuffer), conn.SetWriteBuffer(socketBuffer), conn.SetDeadline(time.Now().Add(netlinkTimeout)))
-	}))
-	if err == nil {
-		err = batch(c)
-	}
-	if err == nil {
-		err = c.Flush()
-	}
-	// The kernel refuses each message that depends on a refused one. The first is the cause.
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		err = errno
-	}
+// Delete removes the tables. That they are gone already is no error.
+func (t *Table) Delete() error {
+	found, err := t.Read()
 	if err != nil {
-		return fmt.Errorf("write nftables table inet %s: %w", tableName, err)
+		return err
 	}
-	return nil
+	b := new(batch)
+	for family := range found.tables {
+		b.deleteTable(family)
+	}
+	return b.commit()
+}
+
+// SetBypass turns the bypass on or off. Turning it on makes the inet table if there
+// is none, so that it holds for a daemon that has yet to start.
+func (t *Table) SetBypass(on bool) error {
+	found, err := t.Read()
+	if err != nil || found.Bypass == on {
+		return err
+	}
+	b := new(batch)
+	b.addTable(unix.NFPROTO_INET)
+	b.addSet(unix.NFPROTO_INET, bypassSet)
+	b.setBypass(on)
+	return b.commit()
 }

@@ -26,6 +26,13 @@ func largestSpec() Spec {
 			}
 		}
 	}
+	spec.Added, spec.ClusterIPs = spec.Local, spec.Local[:2]
+	spec.OwnZones, spec.NodeCache = true, true
+	for i := range 32 {
+		spec.Uplinks = append(spec.Uplinks, fmt.Sprint("eth", i))
+		spec.Shared = append(spec.Shared, fmt.Sprint("br", i))
+		spec.Ports = append(spec.Ports, fmt.Sprint("port", i))
+	}
 	return spec
 }
 
@@ -37,7 +44,7 @@ func writeAndRead(t *testing.T, node *netlab.Namespace, table *Table, spec Spec)
 		if err != nil {
 			return err
 		}
-		if err := table.Write(found, spec, 7, Switches{}); err != nil {
+		if err := table.Write(found, spec, 7, false); err != nil {
 			return err
 		}
 		written, err = table.Read()
@@ -54,14 +61,16 @@ func TestWhatIsWrittenIsRecognised(t *testing.T) {
 	first := writeAndRead(t, node, NewTable(), spec)
 	table := NewTable()
 	second := writeAndRead(t, node, table, spec)
-	for _, c := range build(spec, listening) {
-		for i, got := range second.rules[c.name] {
-			if !sameRule(c.rules[i], got) {
-				t.Errorf("rule %d of chain %s reads back differently", i, c.name)
+	for _, want := range build(spec, table.Features()) {
+		for _, c := range want.chains {
+			for i, got := range second.tables[want.family].rules[c.name] {
+				if !sameRule(c.rules[i], got) {
+					t.Errorf("rule %d of chain %s reads back differently", i, c.name)
+				}
 			}
 		}
 	}
-	if !table.Holds(second, spec) || !second.Spec.Equal(spec) || second.Writer != 7 || !table.MatchesSockets() {
+	if !table.Holds(second, spec) || !second.Spec.Equal(spec) || second.Writer != 7 || table.Features() != NewTable().Features() {
 		t.Errorf("read back %+v by %d", second.Spec, second.Writer)
 	}
 	if first.Handle != second.Handle || second.Generation != first.Generation+1 {
@@ -73,15 +82,51 @@ func TestWhatIsWrittenIsRecognised(t *testing.T) {
 	}
 }
 
-func TestKernelThatCannotMatchSockets(t *testing.T) {
-	// The kernel refuses an unknown key just as Linux 5.4 refuses "wildcard".
-	node, spec := netlab.New(t), example()
-	table := &Table{listening: term{&expr.Socket{Key: 200, Register: 1}}.is(0)}
-	written := writeAndRead(t, node, table, spec)
-	if table.MatchesSockets() || !table.Holds(written, spec) {
-		t.Errorf("matches sockets: %t, holds: %t", table.MatchesSockets(), table.Holds(written, spec))
+func TestKernelThatLacksAFeature(t *testing.T) {
+	for name, c := range map[string]struct {
+		lacks func(*Features) *bool
+		// gone is in the listing of a kernel that has the feature.
+		gone string
+	}{
+		"sockets": {func(f *Features) *bool { return &f.Sockets }, "socket"},
+		"gate":    {func(f *Features) *bool { return &f.Gate }, "dup to"},
+		"arp":     {func(f *Features) *bool { return &f.ARP }, "table arp"},
+		"bridge":  {func(f *Features) *bool { return &f.Bridge }, "table bridge"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			node, spec := netlab.New(t), example()
+			writeAndRead(t, node, NewTable(), spec)
+			if listing := node.Run("nft", "list", "ruleset"); !strings.Contains(listing, c.gone) {
+				t.Fatalf("no %q with every feature:\n%s", c.gone, listing)
+			}
+			lesser := NewTable()
+			want := lesser.Features()
+			*c.lacks(&want) = false
+			lesser.build = func(spec Spec, features Features) []*table {
+				tables := build(spec, features)
+				if *c.lacks(&features) {
+					// The kernel refuses an unknown key just as Linux 5.4 refuses "wildcard".
+					tables[0].chain("unknown").add(term{&expr.Socket{Key: 200, Register: 1}})
+				}
+				return tables
+			}
+			written := writeAndRead(t, node, lesser, spec)
+			if lesser.Features() != want || !lesser.Holds(written, spec) {
+				t.Errorf("features %+v, holds: %t", lesser.Features(), lesser.Holds(written, spec))
+			}
+			if listing := node.Run("nft", "list", "ruleset"); strings.Contains(listing, c.gone) || !strings.Contains(listing, "dnat") {
+				t.Errorf("rules:\n%s", listing)
+			}
+		})
 	}
-	if listing := node.Run("nft", "list", "ruleset"); strings.Contains(listing, "socket") || !strings.Contains(listing, "dnat") {
+}
+
+// Some kernels lack NFT_OBJREF.
+func TestNoNamedCounterIsUsed(t *testing.T) {
+	node := netlab.New(t)
+	node.Run("nft", "table inet keeldns { counter queries_seen {}; chain old { counter name queries_seen; }; }")
+	writeAndRead(t, node, NewTable(), example())
+	if listing := node.Run("nft", "list", "ruleset"); strings.Contains(listing, "counter") {
 		t.Errorf("rules:\n%s", listing)
 	}
 }

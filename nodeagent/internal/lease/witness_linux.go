@@ -1,0 +1,65 @@
+package lease
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// With one of two instances hung, a round of new witnesses misses it one time in eight.
+	witnessCount = 3
+	// witnessRepeats tells a hung instance from a packet that a flood crowded out.
+	witnessRepeats = 3
+)
+
+// witnesses find an instance that has hung while it shares our port. The kernel shares
+// clients among the instances by source port, so our own self-queries may all be answered
+// while half of the pods' queries are not. Each witness asks from a new port, and one that
+// gets no reply keeps its port, and so its instance, until it does.
+type witnesses struct {
+	mark    uint32
+	waiting []int
+}
+
+// allAnswered reports on the last round, and starts the next. A witness that cannot ask
+// at all has seen nothing amiss.
+func (w *witnesses) allAnswered(listener netip.AddrPort) bool {
+	w.waiting = slices.DeleteFunc(w.waiting, func(fd int) bool {
+		var reply [1]byte
+		_, err := unix.Read(fd, reply[:])
+		if errors.Is(err, unix.EAGAIN) {
+			return false
+		}
+		_ = unix.Close(fd) // a datagram socket has nothing to flush
+		return true
+	})
+	if len(w.waiting) > 0 {
+		for _, fd := range w.waiting {
+			for range witnessRepeats {
+				_ = unix.Sendto(fd, []byte(query), 0, sockaddr(listener)) // it is tried again next round
+			}
+		}
+		return false
+	}
+	for range witnessCount {
+		fd, err := markedSocket(listener, w.mark)
+		if err != nil {
+			break
+		}
+		if unix.Sendto(fd, []byte(query), 0, sockaddr(listener)) != nil {
+			_ = unix.Close(fd)
+			break
+		}
+		w.waiting = append(w.waiting, fd)
+	}
+	return true
+}
+
+func (w *witnesses) close() {
+	for _, fd := range w.waiting {
+		_ = unix.Close(fd)
+	}
+}

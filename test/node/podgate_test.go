@@ -1,0 +1,342 @@
+//go:build e2e && linux
+
+package node
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/internal/dnstest"
+	"github.com/keeldns/keeldns/internal/nodelab"
+)
+
+// A setUp is how a node treats one pod's packets.
+type setUp struct {
+	name string
+	// filter is for [podLab.filter], and rule for [podLab.ipRule].
+	filter, rule string
+	// left is why keeldns cannot serve the pod, if it cannot.
+	left string
+}
+
+func (s setUp) apply(l *podLab, p pod) {
+	l.Helper()
+	if s.filter != "" {
+		l.filter(p, s.filter)
+	}
+	if s.rule != "" {
+		l.ipRule(p, s.rule)
+	}
+}
+
+// allowing are set-ups in which a pod resolves without keeldns.
+var allowing = []setUp{
+	{name: "open"},
+	{name: "forward-input", filter: policy(onlyDNSPods, inForward, inInput)},
+	{name: "every-hook", filter: policy(onlyDNSPods, inForward, inInput, inOutput, inPostrouting)},
+	{name: "routed-out", rule: "pref 10 from POD lookup 99"},
+	{name: "masqueraded", filter: "chain nat {\ntype nat hook postrouting priority 100;\nsaddr POD masquerade random\n}"},
+	{name: "stateful-output", left: "replies_dropped", filter: `chain output {
+		type filter hook output priority 0;
+		meta l4proto { tcp, udp } daddr POD ct state untracked,invalid,new drop
+	}`},
+	{name: "replies-rerouted", left: "rerouted", rule: "pref 30 from CLUSTERIP to POD lookup 99"},
+	{name: "replies-unroutable", left: "rerouted", rule: "pref 30 from CLUSTERIP to POD prohibit"},
+}
+
+// denying are those in which it does not.
+var denying = []setUp{
+	{name: "deny-forward", filter: policy("", inForward)},
+	{name: "deny-forward-input", filter: policy("", inForward, inInput)},
+	{name: "deny-postrouting", filter: policy("", inPostrouting)},
+	{name: "deny-after-nat", filter: "chain late {\ntype filter hook postrouting priority 1000;\nsaddr POD meta l4proto { tcp, udp } drop\n}"},
+	{name: "deny-prerouting", filter: policy("", "prerouting priority -150")},
+}
+
+// installs are the ways to run keeldns on a node.
+var installs = map[string]func(*podLab) nodelab.Config{
+	"chart":    func(l *podLab) nodelab.Config { return l.chart("") },
+	"manifest": (*podLab).manifest,
+}
+
+// addPods adds a routed and a bridged pod for each set-up.
+func (l *podLab) addPods(setUps []setUp) map[pod]setUp {
+	pods := make(map[pod]setUp)
+	for _, s := range setUps {
+		for _, bridged := range []bool{false, true} {
+			p := l.addPod(s.name, bridged)
+			if bridged {
+				p.ComputeChecksums()
+			}
+			s.apply(l, p)
+			pods[p] = s
+		}
+	}
+	return pods
+}
+
+func TestPodThatResolvedLosesNoQueryToTheInstall(t *testing.T) {
+	t.Parallel()
+	for name, install := range installs {
+		t.Run(name, func(t *testing.T) {
+			l := newPodLab(t)
+			pods := l.addPods(allowing)
+			var all, served []nodelab.Client
+			left := map[string]int{}
+			for p, s := range pods {
+				clients := append(p.clients(clusterIPs...), nodelab.KeepingPort(p.name+" keeping its port", p.Pod, clusterIP4))
+				all = append(all, clients...)
+				left[s.left]++
+				if s.left == "" {
+					served = append(served, clients...)
+				}
+			}
+			l.wantAnswers(all, nodelab.Upstream)
+
+			traffic := l.Send(rate, timeout, all...)
+			l.Start(install(l))
+			l.Reach(nodelab.First, served...)
+			// From here on only keeldns has a backend that answers those pods.
+			l.proxied.Set(func(q dnstest.Query) *dns.Msg {
+				for p, s := range pods {
+					if s.left == "" && strings.HasSuffix(q.Name(), p.zone()) {
+						return nil
+					}
+				}
+				return nodelab.Answer(q)
+			})
+			l.sendFor(traffic, recheck)
+			for _, reason := range []string{"replies_dropped", "rerouted", "queries_dropped", "denied"} {
+				l.awaitPodsLeft(reason, 2*left[reason]) // each has two addresses
+			}
+			traffic.MustLoseNone()
+			for p := range pods {
+				l.wantNoSYNLost(p)
+			}
+		})
+	}
+}
+
+func TestPodIsRacedFromItsFirstQueryAndAfterIdling(t *testing.T) {
+	l := newPodLab(t)
+	l.Start(l.chart(""))
+	l.Reach(nodelab.First, l.UDP())
+	l.proxied.Set(dnstest.Silent)
+	var clients []nodelab.Client
+	for p, s := range l.addPods(allowing) {
+		if s.left == "" {
+			clients = append(clients, p.client("udp", clusterIP4), p.client("udp", clusterIP6))
+		}
+	}
+	l.wantAnswers(clients, nodelab.First)
+	time.Sleep(recheck)
+	l.wantAnswers(clients, nodelab.First)
+}
+
+func TestPodOnTheBridgeOfItsBackend(t *testing.T) {
+	l := newPodLab(t)
+	backend := l.addPod("backend", true)
+	l.proxied = l.Serve(backend.Namespace, 5353, backend.IPv4, backend.IPv6)
+	l.proxyDNSTo(l.proxied)
+	l.filter(backend, "chain hairpin {\ntype nat hook postrouting priority 100;\nsaddr POD daddr POD masquerade\n}")
+	allowed, denied := l.addPod("allowed", true), l.addPod("denied", true)
+	allowed.ComputeChecksums()
+	l.filter(allowed, policy(onlyDNSPods, inForward, inInput))
+	l.filter(denied, policy("", inPostrouting))
+	clients := slices.Concat(allowed.clients(clusterIPs...), backend.clients(clusterIPs...))
+	l.wantAnswers(clients, nodelab.Upstream)
+
+	traffic := l.Send(rate, timeout, clients...)
+	l.Start(l.chart(""))
+	l.Reach(nodelab.First, clients...)
+	l.proxied.Set(dnstest.Silent)
+	l.wantNoAnswer(denied.clients(clusterIPs...))
+	l.sendFor(traffic, recheck)
+	traffic.MustLoseNone()
+	l.wantNoSYNLost(allowed)
+}
+
+func TestPodThatIsDeniedStaysDeniedAndHarmsNoOther(t *testing.T) {
+	t.Parallel()
+	for name, install := range installs {
+		t.Run(name, func(t *testing.T) {
+			l := newPodLab(t)
+			pods, allowed := l.addPods(denying), l.addPod("allowed", true)
+			var denied []nodelab.Client
+			for p := range pods {
+				denied = append(denied, p.clients(clusterIP4, clusterIP6, nodelab.LocalIPv4)...)
+			}
+			l.wantNoAnswer(denied)
+
+			l.Start(install(l))
+			l.Reach(nodelab.First, allowed.clients(clusterIPs...)...)
+			traffic := l.Send(2, timeout, allowed.clients(clusterIPs...)...)
+			refused := l.Send(rate, silence, denied...)
+			l.awaitPodsLeft("denied", 2*len(pods))
+			if outcomes := refused.Stop(); len(nodelab.Failed(outcomes)) != len(outcomes) {
+				t.Errorf("%d of %d queries were answered", len(outcomes)-len(nodelab.Failed(outcomes)), len(outcomes))
+			}
+			for p := range pods {
+				l.wantUnheard(p.zone())
+			}
+			if slices.ContainsFunc(traffic.MustLoseNone(), func(o nodelab.Outcome) bool { return o.By != nodelab.First }) {
+				t.Error("the allowed pod lost the cache")
+			}
+		})
+	}
+}
+
+func TestPodIsDeniedWithinTenSecondsAndAllowedAtOnce(t *testing.T) {
+	l := newPodLab(t)
+	l.Start(l.chart(""))
+	pods := map[pod]setUp{}
+	var all []nodelab.Client
+	for i, s := range denying {
+		p := l.addPod(s.name, i%2 == 0)
+		pods[p] = s
+		all = append(all, p.clients(clusterIP4, clusterIP6, nodelab.LocalIPv4)...)
+		all = append(all, nodelab.KeepingPort(p.name+" keeping its port", p.Pod, clusterIP4))
+	}
+	for range 2 {
+		l.Reach(nodelab.First, all...)
+	}
+	for p, s := range pods {
+		s.apply(l, p)
+	}
+	traffic := l.Send(rate, silence, all...)
+	deadline := time.Now().Add(10 * time.Second)
+	l.sendFor(traffic, 11*time.Second)
+	for _, o := range traffic.Stop() {
+		if o.Err == nil && o.Sent.After(deadline) {
+			t.Fatalf("a query was answered %v after the limit", o.Sent.Sub(deadline))
+		}
+	}
+	for p := range pods {
+		l.Nft("delete table inet " + p.name)
+	}
+	l.wantAnswers(all)
+}
+
+func TestPodWithAReusedAddressInheritsNothing(t *testing.T) {
+	l := newPodLab(t)
+	l.Start(l.chart(""))
+	for _, bridged := range []bool{false, true} {
+		old := l.addPod("old", bridged)
+		l.Reach(nodelab.First, old.clients(clusterIPs...)...)
+		heir := pod{Pod: old.Replace(), name: strings.Replace(old.name, "old", "heir", 1)}
+		l.filter(heir, policy("", inPostrouting))
+		for range 2 {
+			l.wantNoAnswer(heir.clients(clusterIPs...))
+		}
+		l.wantUnheard(heir.zone())
+		l.Nft("delete table inet " + heir.name)
+		l.Reach(nodelab.First, heir.clients(clusterIPs...)...)
+	}
+}
+
+func TestPodLosesAtMostOneQueryToALaterChange(t *testing.T) {
+	l := newPodLab(t)
+	l.Start(l.chart(""))
+	changes := slices.DeleteFunc(slices.Clone(allowing[1:]), func(s setUp) bool { return s.name == "replies-unroutable" })
+	var all []nodelab.Client
+	var apply []func()
+	for i, s := range changes {
+		p := l.addPod(s.name, i%2 == 1)
+		all = append(all, p.client("udp", clusterIP4), p.client("udp", clusterIP6), p.client("tcp", clusterIP4))
+		apply = append(apply, func() { s.apply(l, p) })
+	}
+	for range 3 { // the third query goes the direct way
+		l.Reach(nodelab.First, all...)
+	}
+	for _, f := range apply {
+		f()
+	}
+	each(all, func(c nodelab.Client) {
+		var lost []error
+		for start := time.Now(); time.Since(start) < 2*recheck; time.Sleep(50 * time.Millisecond) {
+			if _, err := c.Ask(2 * time.Second); err != nil {
+				lost = append(lost, err)
+			}
+		}
+		if len(lost) > 1 {
+			t.Errorf("%d lost: %v", len(lost), lost)
+		}
+	})
+}
+
+// A copy through lo is all that some firewalls drop.
+func TestPodWhoseCopiesAreDroppedIsLeft(t *testing.T) {
+	l := newPodLab(t)
+	p := l.addPod("pod", false)
+	l.Nft(`table inet firewall { chain input { type filter hook input priority 0; th dport 53 fib saddr type != local drop; }; }`)
+	clients := p.clients(clusterIPs...)
+	l.wantAnswers(clients, nodelab.Upstream)
+	traffic := l.Send(rate/4, timeout, clients...)
+	l.Start(l.chart(""))
+	l.awaitPodsLeft("queries_dropped", 2)
+	l.Nft("delete table inet firewall")
+	l.Reach(nodelab.First, clients...)
+	l.awaitPodsLeft("queries_dropped", 0)
+	traffic.MustLoseNone()
+}
+
+func TestPodBehindAStatefulFirewallIsServedIfTracked(t *testing.T) {
+	l := newPodLab(t)
+	p := l.addPod("pod", false)
+	l.filter(p, `chain input {
+			type filter hook input priority 0;
+			saddr POD ct state untracked,invalid meta l4proto { tcp, udp } drop
+		}
+		chain output {
+			type filter hook output priority 0;
+			meta l4proto { tcp, udp } daddr POD ct state untracked,invalid,new drop
+		}`)
+	l.wantAnswers(p.clients(clusterIPs...), nodelab.Upstream)
+	traffic := l.Send(rate, timeout, p.clients(clusterIPs...)...)
+	d := l.Start(l.chart("", "-tracked"))
+	l.Reach(nodelab.First, p.client("udp", clusterIP4), p.client("udp", clusterIP6))
+	l.sendFor(traffic, 2*recheck)
+	l.Reach(nodelab.First, p.client("udp", clusterIP4), p.client("udp", clusterIP6))
+	d.Stop()
+	traffic.MustLoseNone()
+}
+
+// Policies for NodeLocal DNSCache name its address, and need not name the DNS pods.
+func TestPodWhosePolicyNamesOnlyTheLocalAddress(t *testing.T) {
+	l := newPodLab(t)
+	byAddress, byPods := l.addPod("by-address", false), l.addPod("by-pods", true)
+	l.filter(byAddress, policy(fmt.Sprintf("ip daddr %v th dport 53 return", nodelab.LocalIPv4), inForward, inInput))
+	l.filter(byPods, policy(onlyDNSPods, inForward, inInput))
+	l.Start(l.manifest())
+	l.Reach(nodelab.First, l.UDP())
+
+	traffic := l.Send(rate, timeout, byAddress.clients(nodelab.LocalIPv4)...)
+	l.Reach(nodelab.First, slices.Concat(byAddress.clients(nodelab.LocalIPv4), byPods.clients(nodelab.LocalIPv4))...)
+	second := l.Send(rate, timeout, byPods.clients(nodelab.LocalIPv4)...)
+	l.sendFor(traffic, 2*recheck)
+	traffic.MustLoseNone()
+	second.MustLoseNone()
+	l.wantNoSYNLost(byAddress)
+}
+
+func TestPodNeverGetsClusterDNSsAnswerForOurOwnZone(t *testing.T) {
+	l := newPodLab(t)
+	l.proxied.Set(dnstest.Rcode(dns.RcodeNameError))
+	l.Secondary.Set(dnstest.After(5*time.Millisecond, nodelab.Answer))
+	l.Start(l.chart(fmt.Sprintf("corp.test:53 {\nBIND\nforward . %v\n}\n", l.Secondary.IP())))
+	l.Reach(nodelab.First, l.UDP())
+	var clients []nodelab.Client
+	for p := range l.addPods(allowing[:3]) {
+		for _, c := range p.clients(clusterIPs...) {
+			clients = append(clients, c.In("corp.test."))
+		}
+	}
+	traffic := l.Send(rate, timeout, clients...)
+	l.sendFor(traffic, recheck)
+	traffic.MustLoseNone()
+}
