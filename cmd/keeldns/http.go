@@ -102,22 +102,14 @@ func profiles() http.Handler {
 }
 
 func (p *sidePorts) apply(config *corefile.Config) {
-	muxes := make(map[string]*http.ServeMux)
-	add := func(addrs []string, pattern string, h http.Handler) {
-		for _, addr := range addrs {
-			if muxes[addr] == nil {
-				muxes[addr] = http.NewServeMux()
-			}
-			muxes[addr].Handle(pattern, h)
-		}
+	routes := []httpport.Route{
+		{Addrs: config.Health, Pattern: "GET /health", Handler: p.health},
+		{Addrs: config.Ready, Pattern: "GET /ready", Handler: p.ready},
+		{Addrs: config.Metrics, Pattern: "GET /metrics", Handler: p.metrics},
+		{Addrs: config.Metrics, Pattern: "GET " + report.StatusPath, Handler: p.status},
+		{Addrs: config.Pprof, Pattern: "/debug/pprof/", Handler: profiles()},
 	}
-	add(config.Health, "GET /health", p.health)
-	add(config.Ready, "GET /ready", p.ready)
-	add(config.Metrics, "GET /metrics", p.metrics)
-	add(config.Metrics, "GET "+report.StatusPath, p.status)
-	if len(config.Pprof) > 0 {
-		add(config.Pprof, "/debug/pprof/", profiles())
-	}
+	muxes := httpport.Muxes(routes)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()

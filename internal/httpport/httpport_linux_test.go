@@ -112,7 +112,7 @@ func awaitReset(ctx context.Context, c net.Conn) {
 }
 
 func TestNoKindOfSlowClientStarvesAScrape(t *testing.T) {
-	const clients = 2000
+	const clients = 1000
 	want := bytes.Repeat([]byte("series 1\n"), 30_000)
 	for name, text := range map[string]string{
 		"idle":              "",

@@ -13,9 +13,9 @@ import (
 // of promhttp would keep all that it has gathered for as long as a client is slow to read.
 func Metrics(from prometheus.Gatherer) http.HandlerFunc {
 	var mu sync.Mutex
-	pages := make(map[expfmt.Format]*Page) // Negotiate knows a few
+	pages := make(map[expfmt.Format]*Page) // there are a few formats
 	return func(w http.ResponseWriter, r *http.Request) {
-		format := expfmt.Negotiate(r.Header)
+		format := expfmt.NegotiateAccept(r.Header, expfmt.DefaultAcceptedFormats()...)
 		mu.Lock()
 		if pages[format] == nil {
 			pages[format] = &Page{ContentType: string(format), Render: func() ([]byte, error) { return encode(from, format) }}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 )
 
-// ChallengeParameter, in a request to [StatusPath], asks for a [Seal] on the line after the status.
+// ChallengeParameter asks [StatusPath] for a [Seal], on the line after the status.
 const ChallengeParameter = "challenge"
 
 // Seal shows that a status is from a certain pod, and not from another user of its node

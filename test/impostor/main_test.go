@@ -111,11 +111,9 @@ func (l *lab) disguise(name string) string {
 	return path
 }
 
-func (l *lab) impostor(sockets ...string) *nodelab.Process {
+func (l *lab) impostor(sockets ...string) {
 	l.Helper()
-	p := l.Spawn(l.Command(l.disguise("impostor"), sockets...))
-	p.AwaitLog("started")
-	return p
+	l.Spawn(l.Command(l.disguise("impostor"), sockets...)).AwaitLog("started")
 }
 
 func (l *lab) spawn(args ...string) *nodelab.Process {

@@ -44,6 +44,22 @@ func TestHTTPPortsBindOnlyTheirAddresses(t *testing.T) {
 	}
 }
 
+func TestMetricsKeepToTheirAddressOnAPortThatIsOpenOnAll(t *testing.T) {
+	l := newLab(t)
+	l.Start(nodelab.Config{Extra: "ready :9253"})
+	l.AwaitMetric("keeldns_config_current", 1)
+	const other = "127.0.0.2:9253"
+	for _, address := range []string{nodelab.MetricsAddress, other} {
+		_, err := l.Get(address, "/ready")
+		l.Must(err)
+	}
+	for _, path := range []string{"/metrics", "/status"} {
+		if page, _ := l.Get(other, path); !strings.Contains(page, "404") {
+			t.Errorf("%s is served on %s: %.100s", path, other, page)
+		}
+	}
+}
+
 func TestRequestsToThePortsCauseNoQueries(t *testing.T) {
 	l := newLab(t)
 	l.Start(nodelab.Config{Extra: "health " + nodelab.MetricsAddress + "\nready " + nodelab.MetricsAddress})
