@@ -19,7 +19,7 @@ const netlinkTimeout = 5 * time.Second
 // features lists those of docs/platforms.md.
 func features(s setup) []feature {
 	const noRules = "there is no failing open, interception or ClusterIP takeover"
-	const noGate = "pods that use the ClusterIP stay with kube-proxy"
+	const noGate = "pods' queries are left to cluster DNS"
 	filter := func(exprs ...expr.Any) func() error {
 		return func() error {
 			return rehearse(nftables.TableFamilyINet, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, exprs)
@@ -38,15 +38,24 @@ func features(s setup) []feature {
 		{"socket match", Warning, "a crash loses half a second of queries", "nft_socket", filter(&expr.Socket{Key: expr.SocketKeyWildcard, Register: 1}), false},
 		{"conntrack netlink", Warning, "a client that keeps one source port may stay with a former backend", "nf_conntrack_netlink", conntrackStatistics, false},
 	}
-	if slices.ContainsFunc(s.localIPs, netip.Addr.Is4) || s.takesClusterIP {
-		all = append(all, feature{"dup", Warning, noGate, "nft_dup_ipv4", dup(nftables.TableFamilyIPv4, net.IPv4len), false})
+	zones := filter(&expr.Immediate{Register: 1, Data: make([]byte, 2)}, &expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true})
+	if s.intercepts() || s.args.on("tracked") {
+		all = append(all, feature{"conntrack zones", Error, "-intercept-host and -tracked cannot work", "nf_conntrack nft_ct", zones, false})
+	} else {
+		all = append(all, feature{"conntrack zones", Warning, noGate, "nf_conntrack nft_ct", zones, false})
+	}
+	if len(s.localIPs) > 0 {
+		all = append(all,
+			feature{"limit", Warning, noGate, "nft_limit", filter(&expr.Limit{Type: expr.LimitTypePkts, Rate: 1, Unit: expr.LimitTimeSecond}), false},
+			feature{"reject", Warning, noGate, "nft_reject_inet", filter(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH}), false})
+	}
+	if slices.ContainsFunc(s.localIPs, netip.Addr.Is4) {
+		all = append(all,
+			feature{"dup", Warning, noGate, "nft_dup_ipv4", dup(nftables.TableFamilyIPv4, net.IPv4len), false},
+			feature{"ARP filter", Warning, "other machines on the node's link can find its addresses", "nf_tables", arpFilter, false})
 	}
 	if slices.ContainsFunc(s.localIPs, netip.Addr.Is6) {
 		all = append(all, feature{"dup for IPv6", Warning, noGate, "nft_dup_ipv6", dup(nftables.TableFamilyIPv6, net.IPv6len), false})
-	}
-	if s.intercepts() || s.args.on("tracked") {
-		all = append(all, feature{"conntrack zones", Error, "-intercept-host and -tracked cannot work", "nf_conntrack nft_ct", filter(
-			&expr.Immediate{Register: 1, Data: make([]byte, 2)}, &expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true}), false})
 	}
 	return all
 }
@@ -57,6 +66,11 @@ func dup(family nftables.TableFamily, addressSize int) func() error {
 		exprs := []expr.Any{&expr.Immediate{Register: 1, Data: make([]byte, addressSize)}, &expr.Dup{RegAddr: 1}}
 		return rehearse(family, nftables.ChainTypeFilter, nftables.ChainHookPrerouting, exprs)
 	}
+}
+
+func arpFilter() error {
+	const input = 0 // NF_ARP_IN
+	return rehearse(nftables.TableFamilyARP, nftables.ChainTypeFilter, nftables.ChainHookRef(input), nil)
 }
 
 // rehearse has the kernel build a rule in a transaction that cannot commit, because

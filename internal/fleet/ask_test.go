@@ -73,7 +73,7 @@ func TestDeniedPodsAreShownAndAreNoTrouble(t *testing.T) {
 	status := goodStatus()
 	status.FailOpen = &report.FailOpen{Pods: &report.Pods{Served: 5, Left: map[string]int{report.Denied: 2}}}
 	api.proxy = answer(status)
-	for asJSON, want := range map[bool]string{false: "denies DNS to 2 pods)\nc0: 1 ok", true: `"pods":{"served":5,"left":{"denied":2}},"trouble":[]`} {
+	for asJSON, want := range map[bool]string{false: "denied to 2 pod addresses)\nc0: 1 ok", true: `"pods":{"served":5,"left":{"denied":2}},"trouble":[]`} {
 		var out bytes.Buffer
 		p := Printer{Out: &out, Progress: io.Discard, JSON: asJSON}
 		if _, err := p.Print(surveyOf(t, serve(t, api)).Run(t.Context())); err != nil || !strings.Contains(out.String(), want) {

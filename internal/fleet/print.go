@@ -89,7 +89,7 @@ func (p *Printer) node(n *Node) {
 		}
 	}
 	if n.Pods != nil && n.Pods.Left[report.Denied] > 0 {
-		messages = append(messages, "(not trouble: a policy denies DNS to "+report.CountPods(n.Pods.Left[report.Denied])+")")
+		messages = append(messages, "(not trouble: DNS is denied to "+report.PodAddresses(n.Pods.Left[report.Denied])+")")
 	}
 	cells := [5]string{n.Context, n.Node, string(n.State), cmp.Or(n.Version, "-"), cmp.Or(n.Config.Hash, "-")}
 	for i := range cells {

@@ -26,7 +26,7 @@ func DescribePods(s *report.Status, state nodeagent.PodState) {
 	}
 	for _, reason := range nodeagent.LeftReasons {
 		if n := left[reason]; n > 0 && reason != report.Denied {
-			s.Add(report.Warning, "pods_"+reason, fmt.Sprintf("%s left with kube-proxy, with no cache or racing: %s", report.CountPods(n), whyLeft[reason]))
+			s.Add(report.Warning, "pods_"+reason, fmt.Sprintf("%s left with kube-proxy, with no cache or racing: %s", report.PodAddresses(n), whyLeft[reason]))
 		}
 	}
 }

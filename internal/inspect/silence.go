@@ -50,7 +50,6 @@ type Silence struct {
 
 type silence struct {
 	cause podnet.Plugin
-	pods  int
 	since time.Time
 }
 
@@ -79,7 +78,7 @@ func (w *Silence) judge(now time.Time, state nodeagent.HostState) *silence {
 	if now.Sub(w.expected) < limit {
 		return nil
 	}
-	return &silence{cause: cmp.Or(plugin, unknownCause), pods: w.network.Pods, since: w.expected}
+	return &silence{cause: cmp.Or(plugin, unknownCause), since: w.expected}
 }
 
 // seesPods reports whether the rules would see a pod's query. If not, other trouble says why.
@@ -103,8 +102,8 @@ func (w *Silence) expectsQueries(now time.Time) bool {
 // AddTo adds any trouble to s.
 func (w *Silence) AddTo(s *report.Status) {
 	if found := w.found.Load(); found != nil {
-		s.Add(report.Warning, "no_pod_queries", fmt.Sprintf("the node has %s, and no pod's query has arrived for %.0fm: %s",
-			report.CountPods(found.pods), time.Since(found.since).Minutes(), silenceCauses[found.cause]))
+		s.Add(report.Warning, "no_pod_queries", fmt.Sprintf("the node has pods, and no pod's query has arrived for %.0fm: %s",
+			time.Since(found.since).Minutes(), silenceCauses[found.cause]))
 	}
 }
 

@@ -46,7 +46,7 @@ func TestPodsThatAreLeft(t *testing.T) {
 			t.Errorf("%s is not explained", trouble.Code)
 		}
 	}
-	for _, want := range []string{"7 served, 1 left (denied)", "last query 3s ago", "2 pods left with kube-proxy", `10.244.9.1  cali\0271  denied`} {
+	for _, want := range []string{"7 served, 1 left (denied)", "last query 3s ago", "2 pod addresses left with kube-proxy", `10.244.9.1  cali\0271  denied`} {
 		if !strings.Contains(s.Text(), want) {
 			t.Errorf("%q is not in:\n%s", want, s.Text())
 		}

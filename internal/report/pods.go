@@ -34,12 +34,12 @@ type LeftPod struct {
 	Message string `json:"message"`
 }
 
-// CountPods is "1 pod" or "2 pods".
-func CountPods(n int) string {
+// PodAddresses is "1 pod address" or "2 pod addresses". A dual-stack pod has two.
+func PodAddresses(n int) string {
 	if n == 1 {
-		return "1 pod"
+		return "1 pod address"
 	}
-	return fmt.Sprint(n, " pods")
+	return fmt.Sprint(n, " pod addresses")
 }
 
 func (p Pods) text(now time.Time) string {

@@ -40,7 +40,7 @@ func TestHealthyNode(t *testing.T) {
 	}
 
 	l.Start(nodelab.Config{Extra: "loop", Flags: []string{"-intercept-host"}})
-	r := l.examine().has().ended(doctor.Passed, "", nodeChecks...).ended(doctor.Passed, "dup, dup for IPv6, conntrack zones", "kernel").ended(doctor.Passed, "loop test", "loops")
+	r := l.examine().has().ended(doctor.Passed, "", nodeChecks...).ended(doctor.Passed, "conntrack zones, limit, reject, dup, ARP filter, dup for IPv6", "kernel").ended(doctor.Passed, "loop test", "loops")
 	if !strings.HasPrefix(r.Setup, "the running keeldns") {
 		t.Errorf("the settings are those of %s", r.Setup)
 	}
@@ -112,6 +112,13 @@ func TestPluginsThatTakeTheClusterIPFirst(t *testing.T) {
 	l.examine("-host-root", l.Root).has()
 	l.Write("sys/fs/bpf/tc/globals/cali_v4_nat_fe3", "")
 	l.examine("-host-root", l.Root).has(expect.Warning(doctor.ProxyCalico, "cali_v4_nat_fe3"))
+
+	// Queries that arrive all the same show that the Service has been excluded.
+	l.Start(nodelab.Config{Flags: []string{"-localip", clusterIP, "-cluster-dns", clusterIP}, Wildcard: true})
+	l.examine("-host-root", l.Root).has(expect.Warning(doctor.ProxyCalico))
+	l.Reach(nodelab.First, l.UDP())
+	l.AwaitMetric("keeldns_pods_served", 1)
+	l.examine("-host-root", l.Root).has().ended(doctor.Passed, "queries reach keeldns", "network-plugin")
 }
 
 func TestMissingKernelFeatures(t *testing.T) {
