@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/failopen"
 )
@@ -76,6 +77,13 @@ func (h *Host) SetFallback(source string, backends []netip.AddrPort) {
 // Withhold leaves the local IPs' queries, while on, to kube-proxy or the fallback
 // servers. The daemon still gets those that have neither, and intercepted ones.
 func (h *Host) Withhold(on bool) { h.plan.Withhold(on) }
+
+// Unreachable reports whether not even the daemon's own queries can get to its listener
+// on ip, which is so for a ClusterIP on a node that cannot have the rules.
+func (h *Host) Unreachable(ip netip.Addr) bool {
+	noRules := slices.ContainsFunc(h.report.State().Degraded, func(c failopen.Condition) bool { return c.Reason == "no_rules" })
+	return noRules && h.plan.IsClusterIP(ip)
+}
 
 // SetCutOff says whether the daemon reaches no backend of cluster DNS. While it does not,
 // pods' queries go to kube-proxy as well, and no pod is denied for getting nowhere.

@@ -62,3 +62,25 @@ func TestWhichBackendsGoInTheRules(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichConfigsAnswerDifferentlyFromClusterDNS(t *testing.T) {
+	const cluster = "cluster.local {\nforward . service://a/kube-dns\n}\n"
+	for text, want := range map[string]bool{
+		". {\nforward . service://a/kube-dns\n}":                                          false,
+		cluster + ". {\nforward . /etc/resolv.conf\n}":                                    false,
+		cluster + "ip6.arpa {\nforward . service://a/kube-dns {\npolicy sequential\n}\n}": false,
+		"cluster.local {\nforward . 10.96.0.53\n}\nip6.arpa {\nforward . 10.96.0.53\n}":   false,
+		cluster + ". {\nforward . 192.0.2.1\n}":                                           true,
+		cluster + "consul {\nforward . service://a/consul\n}":                             true,
+		cluster + "corp {\nhosts {\n192.0.2.1 db.corp\n}\n}":                              true,
+		". {\nrewrite name a.test b.test\nforward . service://a/kube-dns\n}":              true,
+	} {
+		config, err := corefile.Parse("f", []byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := hasOwnZones(config); got != want {
+			t.Errorf("got %t for\n%s", got, text)
+		}
+	}
+}

@@ -56,6 +56,9 @@ func (d *daemon) askListeners(ctx context.Context, config *corefile.Config) erro
 	ctx, cancel := context.WithTimeout(ctx, probeTime)
 	defer cancel()
 	for _, addr := range d.addresses(config) {
+		if d.node != nil && d.node.Unreachable(addr.Addr()) {
+			continue
+		}
 		for _, network := range []string{"udp", "tcp"} {
 			if err := d.self.Alive(ctx, network, addr); err != nil {
 				return err

@@ -57,7 +57,7 @@ func (r *reach) observe(now time.Time, signs reachSigns) (cutOff, verify bool) {
 	// Of a failure and a win seen together, either may be the later.
 	failed := signs.failures > r.last.failures
 	onlyFailed := (failed || r.justFailed) && signs.wins == r.last.wins
-	r.justFailed = failed
+	r.justFailed = failed && !onlyFailed
 	cutOff = r.refused || now.Sub(r.heard) > stallTime
 	r.suspicious = r.suspicious || cutOff || onlyFailed || signs.doubts > r.last.doubts
 	r.last = signs

@@ -6,6 +6,7 @@ package node
 import (
 	"encoding/binary"
 	"fmt"
+	"log"
 	"os"
 	"slices"
 	"strings"
@@ -24,7 +25,15 @@ const (
 	timeout = 10 * time.Second
 )
 
-func TestMain(m *testing.M) { os.Exit(nodelab.Main(m)) }
+// withoutNftables is a variable that makes this program run its arguments as on such a kernel.
+const withoutNftables = "WITHOUT_NFTABLES"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(withoutNftables) != "" {
+		log.Fatal(nodelab.ExecWithoutNetlink(unix.NETLINK_NETFILTER, os.Args[1:]))
+	}
+	os.Exit(nodelab.Main(m))
+}
 
 type lab struct{ *nodelab.Lab }
 

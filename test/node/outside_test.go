@@ -3,10 +3,14 @@
 package node
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
+
+	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/internal/netlab"
 	"github.com/keeldns/keeldns/internal/nodelab"
@@ -38,6 +42,27 @@ func TestPodsAloneFindOurAddresses(t *testing.T) {
 	}
 }
 
+func TestPodOnTheHostsNetworkKeepsItsSocketThroughRemoval(t *testing.T) {
+	l := newPodLab(t)
+	before := l.state()
+	d := l.Start(l.chart(""))
+	conn, err := l.Node.Dial(new(net.Dialer), "udp", netip.AddrPortFrom(clusterIP4, 53))
+	l.Must(err)
+	defer conn.Close()
+	ask := func() {
+		t.Helper()
+		client := dns.Client{Timeout: timeout}
+		_, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion("example.test.", dns.TypeA), &dns.Conn{Conn: conn})
+		l.Must(err)
+	}
+	ask()
+	d.Stop()
+	ask()
+	l.MustKeeldns("cleanup")
+	ask()
+	l.wantState(before)
+}
+
 func TestPodsAndTheHostReachTheServicesOtherPorts(t *testing.T) {
 	l := newPodLab(t)
 	const metricsPort, nodePort = 9153, 2222
@@ -60,4 +85,19 @@ func TestPodsAndTheHostReachTheServicesOtherPorts(t *testing.T) {
 	check()
 	l.Start(l.chart(""))
 	check()
+}
+
+func TestPodsKeepKubeProxyOnAKernelWithoutNftables(t *testing.T) {
+	l := newPodLab(t)
+	p, c := l.addPod("pod", false), l.chart("")
+	c.Under = []string{os.Args[0]}
+	c.Env = []string{withoutNftables + "=1", fmt.Sprint("DNS6_SERVICE_HOST=", clusterIP6)}
+	traffic := l.Send(rate, timeout, p.clients(clusterIPs...)...)
+	l.Start(c)
+	l.AwaitMetric(`keeldns_failopen_degraded{reason="no_rules"}`, 1)
+	l.Reach(nodelab.First, p.clients(nodelab.LocalIPv4)...)
+	if addresses := l.Node.Run("ip", "addr"); strings.Contains(addresses, clusterIP4.String()) {
+		t.Errorf("the ClusterIP is on the node:\n%s", addresses)
+	}
+	traffic.MustLoseNone()
 }

@@ -242,10 +242,9 @@ func TestPodWithAReusedAddressInheritsNothing(t *testing.T) {
 func TestPodLosesAtMostOneQueryToALaterChange(t *testing.T) {
 	l := newPodLab(t)
 	l.Start(l.chart(""))
-	changes := slices.DeleteFunc(slices.Clone(allowing[1:]), func(s setUp) bool { return s.name == "replies-unroutable" })
 	var all []nodelab.Client
 	var apply []func()
-	for i, s := range changes {
+	for i, s := range allowing[1:] {
 		p := l.addPod(s.name, i%2 == 1)
 		all = append(all, p.client("udp", clusterIP4), p.client("udp", clusterIP6), p.client("tcp", clusterIP4))
 		apply = append(apply, func() { s.apply(l, p) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -79,7 +80,7 @@ func (k *Keeper) Attach() (err error) {
 		return err
 	}
 	k.report.rules(err)
-	added, err := localip.Add(missing)
+	added, err := localip.Add(k.takeable(missing))
 	if err != nil && wrote {
 		return errors.Join(err, k.restore(before))
 	}
@@ -87,6 +88,7 @@ func (k *Keeper) Attach() (err error) {
 		k.report.log.Info("address added", "address", ip, "link", "lo")
 	}
 	if err == nil {
+		k.keepSource()
 		lease.Take(k.wish(), k.plan.fixed.ProbeMark)
 	}
 	return err
@@ -168,6 +170,29 @@ func (k *Keeper) checkLinks(now time.Time) {
 		return
 	}
 	k.node.links = links
+	k.keepSource()
+}
+
+// keepSource is repeated, since the kernel drops the route when the node's address changes.
+func (k *Keeper) keepSource() {
+	_, owned, err := localip.Survey(nil)
+	for _, ip := range k.known.spec.ClusterIPs {
+		if ip.Is4() && slices.Contains(owned, ip) {
+			err = errors.Join(err, localip.KeepSource(ip))
+		}
+	}
+	if err != nil {
+		k.report.log.Warn("the host will send to the ClusterIP from that address", "error", err.Error())
+	}
+}
+
+// takeable leaves out a ClusterIP if there are no rules. kube-proxy would keep its queries,
+// and nothing would keep others from the node's own ports there.
+func (k *Keeper) takeable(missing []netip.Addr) []netip.Addr {
+	if !k.report.noRules.on {
+		return missing
+	}
+	return slices.DeleteFunc(slices.Clone(missing), k.plan.IsClusterIP)
 }
 
 func (k *Keeper) checkRules(now time.Time) {
@@ -210,9 +235,10 @@ func (k *Keeper) keepAddresses() error {
 		return err
 	}
 	var errs error
-	for _, ip := range missing { // singly, so that one that fails does not undo another
+	for _, ip := range k.takeable(missing) { // singly, so that one that fails does not undo another
 		added, err := localip.Add([]netip.Addr{ip})
 		if len(added) > 0 {
+			k.keepSource()
 			k.report.addressRepairs.Inc()
 			k.report.log.Warn("address repaired", "address", ip, "link", "lo")
 		}

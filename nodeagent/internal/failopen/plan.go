@@ -73,6 +73,9 @@ func (p *Plan) SetOwnZones(on bool) {
 	p.ownZones = on
 }
 
+// IsClusterIP reports whether ip is known to be that of cluster DNS.
+func (p *Plan) IsClusterIP(ip netip.Addr) bool { return slices.Contains(p.fixed.ClusterIPs, ip) }
+
 // leased returns the listeners that are to have a lease.
 func (p *Plan) leased() []netip.AddrPort {
 	if p.Bypass {

@@ -83,3 +83,19 @@ func TestSpecIsBoundedAndSettles(t *testing.T) {
 		t.Errorf("%+v is followed by %+v", s, next)
 	}
 }
+
+func TestWhichAddressesAreOursAndWhichIsTheClusterIP(t *testing.T) {
+	for _, c := range []struct{ local, missing, known, want string }{
+		{"10.96.0.10 169.254.20.10", "10.96.0.10", "", "[10.96.0.10 169.254.20.10] [10.96.0.10]"},
+		{"10.96.0.10 169.254.20.10", "10.96.0.10", "10.96.0.53", "[10.96.0.10 169.254.20.10] [10.96.0.53]"},
+		{"169.254.20.10 192.0.2.7", "", "", "[169.254.20.10] []"},
+		{"10.0.0.1 10.0.0.2 169.254.20.10", "10.0.0.1 10.0.0.2", "", "[10.0.0.1 10.0.0.2 169.254.20.10] []"},
+		{"10.0.0.1", "10.0.0.1", "", "[10.0.0.1] []"},
+	} {
+		p := NewPlan(rules.Spec{Local: ips(c.local), ClusterIPs: ips(c.known)}, slog.New(slog.DiscardHandler))
+		s := p.spec(rules.Spec{}, survey{missing: ips(c.missing)})
+		if got := fmt.Sprint(s.Added, s.ClusterIPs); got != c.want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}

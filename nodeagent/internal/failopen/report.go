@@ -15,11 +15,11 @@ type Report struct {
 	log   *slog.Logger
 	board *board
 
-	bypass, configured, noBackend, superseded                      condition
-	noFallback, noSocketMatch, noRules, noPodGate, noOutsideFilter condition
-	noAddress, noSelfQuery, noSweep                                condition
-	localLease, hostLease, backends                                prometheus.Gauge
-	ruleRepairs, addressRepairs, writes                            prometheus.Counter
+	bypass, configured, noBackend, superseded                                     condition
+	noFallback, noSocketMatch, noRules, noPodGate, noRouteLookup, noOutsideFilter condition
+	noAddress, noSelfQuery, noSweep                                               condition
+	localLease, hostLease, backends                                               prometheus.Gauge
+	ruleRepairs, addressRepairs, writes                                           prometheus.Counter
 }
 
 // NewReport registers the metrics of a daemon that serves spec, unless registry is nil.
@@ -84,6 +84,8 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 			"this kernel cannot match sockets in nftables (nft_socket): a crash will lose half a second of queries", "this kernel matches sockets"),
 		noPodGate: warning(degraded, "no_pod_gate",
 			"this kernel cannot copy packets or lacks conntrack zones (nft_dup_ipv4, nft_dup_ipv6, nft_limit, nft_reject_inet): pods' queries are left to cluster DNS", "this kernel can take pods' queries"),
+		noRouteLookup: warning(degraded, "no_route_lookup",
+			"this kernel cannot look up routes in nftables (nft_fib_inet): a pod to which replies become unroutable is not given back to kube-proxy", "this kernel looks up routes"),
 		noOutsideFilter: warning(degraded, "no_outside_filter",
 			"this kernel lacks the nftables family arp or bridge: other machines on the node's link can find the local addresses", "this kernel filters ARP and bridge ports"),
 		noRules: warning(degraded, "no_rules",
@@ -117,6 +119,7 @@ func (r *Report) addresses(err error) {
 func (r *Report) features(has rules.Features) {
 	r.noSocketMatch.set(!has.Sockets)
 	r.noPodGate.set(!has.Gate)
+	r.noRouteLookup.set(has.Gate && !has.Routes)
 	r.noOutsideFilter.set(!has.ARP || !has.Bridge)
 }
 

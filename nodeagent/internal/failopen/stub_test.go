@@ -35,6 +35,7 @@ type stubConfig struct {
 	Local      []netip.Addr
 	Intercept  []netip.AddrPort
 	ClusterIPs []netip.Addr
+	Source     string
 	Tracked    bool
 	Delay      time.Duration
 	NoNftables bool
@@ -90,11 +91,11 @@ func runStub(cfg stubConfig) error {
 		}
 		servers = append(servers, s)
 	}
-	cfg.Wishes.tell(host)
+	cfg.Wishes.tell(host, cfg.Source)
 	if err := host.Attach(); err != nil {
 		return err
 	}
-	go obey(host, registry)
+	go obey(host, cfg.Source, registry)
 	if err := host.Run(ctx); err != nil {
 		return err
 	}
@@ -107,20 +108,20 @@ func runStub(cfg stubConfig) error {
 	return nil
 }
 
-func (w wishes) tell(host *nodeagent.Host) {
-	host.SetFallback("", w.Fallback)
+func (w wishes) tell(host *nodeagent.Host, source string) {
+	host.SetFallback(source, w.Fallback)
 	if w.Nameservers != nil {
 		host.SetIntercepted(w.Nameservers)
 	}
 }
 
-func obey(host *nodeagent.Host, registry *prometheus.Registry) {
+func obey(host *nodeagent.Host, source string, registry *prometheus.Registry) {
 	for in := json.NewDecoder(os.Stdin); ; {
 		var w wishes
 		if in.Decode(&w) != nil {
 			os.Exit(1) // the test is gone
 		}
-		w.tell(host)
+		w.tell(host, source)
 		families, err := registry.Gather()
 		values := map[string]float64{}
 		for _, family := range families {

@@ -173,6 +173,7 @@ func Remove(ips []netip.Addr) error {
 		if err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
 			errs = append(errs, fmt.Errorf("remove %s from lo: %w", ip, err))
 		}
+		errs = append(errs, removeSource(ip))
 	}
 	return errors.Join(errs...)
 }

@@ -87,6 +87,8 @@ type builder struct {
 	// listening matches a packet for which a socket is bound to the very address. It
 	// is nil if the kernel cannot tell.
 	listening term
+	// routes is whether the kernel can look up a route for a rule.
+	routes bool
 	// gates has one for each family of Local, or none if the kernel cannot have them.
 	gates []*gate
 
@@ -94,7 +96,7 @@ type builder struct {
 }
 
 func build(spec Spec, features Features) []*table {
-	b := &builder{Spec: spec, table: &table{family: unix.NFPROTO_INET}}
+	b := &builder{Spec: spec, table: &table{family: unix.NFPROTO_INET}, routes: features.Routes}
 	if features.Sockets {
 		b.listening = term{&expr.Socket{Key: expr.SocketKeyWildcard, Register: 1}}.is(0)
 	}

@@ -30,6 +30,16 @@ func (*gate) light(key term, rate, fuse string) term {
 	return join(key.within(rate, fuseRate, fuseBurst), key.keepIn(fuse, tick()))
 }
 
+// checkRoute leaves a query to the normal way if no route leads back by its link. A reply
+// with no route at all meets no chain, and so lights no fuse.
+func (g *gate) checkRoute(add func(...term)) {
+	if !g.routes {
+		return
+	}
+	noWayBack := term{&expr.Fib{Register: 1, FlagSADDR: true, FlagIIF: true, ResultOIF: true}}.is(word(0)...)
+	add(noWayBack, g.query.deleteFrom(g.replies), g.query.deleteFrom(g.direct), accept)
+}
+
 // copies sees copies through lo, and learns from them and from the direct way.
 func (b *builder) copies() {
 	setOut, arrived := b.chain("copy_sets_out"), b.chain("tagged_arrives")

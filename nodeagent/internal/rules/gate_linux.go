@@ -188,14 +188,20 @@ func (b *builder) claim() term {
 // serve is for an allowed pod. With no way to the daemon, its query goes the normal one.
 func (g *gate) serve() *chain {
 	return g.step("serve", func(add func(...term)) {
+		sampled := g.step("direct_sampled", func(add func(...term)) {
+			g.checkRoute(add)
+			add(g.query.keepIn(g.direct, tick()), tagWatched.set())
+		})
 		direct := g.step("direct", func(add func(...term)) {
-			add(g.claim(), g.light(g.query, g.queryRate, g.direct), tagWatched.set())
+			add(g.query.within(g.queryRate, fuseRate, fuseBurst), jump(sampled))
+			add(g.claim())
 		})
 		if g.Tracked { // its replies have the same fuse
 			add(udp, g.query.in(g.direct), goTo(direct))
 		} else {
 			add(udp, g.query.in(g.direct), g.query.in(g.replies), goTo(direct))
 		}
+		g.checkRoute(add)
 		add(g.query.notIn(g.replies), accept)
 		add(g.query.notIn(g.looped), accept)
 		add(g.light(g.query, g.queryRate, g.looped))
@@ -207,18 +213,16 @@ func (g *gate) serve() *chain {
 // admit is for a pod whose policy has not been tried lately.
 func (g *gate) admit() *chain {
 	leased := g.step("leased", func(add func(...term)) {
+		g.checkRoute(add)
 		add(g.daddr.notIn(g.reaching), goTo(g.cutOff()))
 		add(g.sender.in(g.known), g.query.in(g.allowed), jump(g.recheck()))
-		for _, ip := range g.local {
-			if g.judgedTwoWays(ip) {
-				add(g.daddr.is(ip.AsSlice()...), g.query.notIn(g.turn), jump(g.nextTurn()))
-			}
-		}
+		g.takeTurns(add, nil)
 		// If it passes, the daemon gets it.
 		add(udp, g.canLoop(g.query), checkZone.set())
 	})
 	return g.step("admit", func(add func(...term)) {
 		add(g.askingKey().keepIn(g.asking, AskedTime))
+		g.takeTurns(add, g.query.notIn(g.allowed))
 		add(g.daddr.notIn(g.alive()), accept)
 		add(g.listening, goTo(leased))
 		// The daemon has died, and the end of the normal way cannot look for its socket.
@@ -226,14 +230,13 @@ func (g *gate) admit() *chain {
 	})
 }
 
-// recheck serves a query by a copy, and sends the query itself through the filters. If it
-// did not pass the last time, the pod is no longer allowed.
+// recheck sends a query through the filters, and serves it by a copy if it is UDP. A SYN
+// is taken if it passes, and sent again if not. If the last one did not pass, the pod is no
+// longer allowed.
 func (g *gate) recheck() *chain {
 	copied := g.step("recheck_copy", func(add func(...term)) {
-		add(g.query.notIn(g.replies), accept)
-		add(g.query.notIn(g.looped), accept)
-		add(udp, recheckZone.set())
-		add(goTo(g.copyFirst()))
+		add(udp, g.canLoop(g.query), recheckZone.set(), goTo(g.copyFirst()))
+		add(accept)
 	})
 	return g.step("recheck", func(add func(...term)) {
 		add(g.query.in(g.doubted), g.query.deleteFrom(g.allowed), back)

@@ -140,6 +140,14 @@ func (s Spec) judgedAsAskedFirst(ip netip.Addr) bool {
 	return s.nodeLocal(ip) && (s.NodeCache || !slices.Contains(s.Local, s.clusterIP(ip)))
 }
 
+func (g *gate) takeTurns(add func(...term), match term) {
+	for _, ip := range g.local {
+		if g.judgedTwoWays(ip) {
+			add(g.daddr.is(ip.AsSlice()...), match, g.query.notIn(g.turn), jump(g.nextTurn()))
+		}
+	}
+}
+
 func (g *gate) nextTurn() *chain {
 	return g.step("next_turn", func(add func(...term)) {
 		add(g.query.keepIn(g.turn, turnTime))

@@ -77,6 +77,8 @@ type Features struct {
 	Sockets bool
 	// Gate gives the daemon pods' queries, pod by pod.
 	Gate bool
+	// Routes is the lookup that notices when replies to a pod can no longer be sent.
+	Routes bool
 	// ARP and Bridge keep other machines from resolving the added addresses, and from
 	// reaching them through a bridge that has pods too.
 	ARP, Bridge bool

@@ -22,7 +22,7 @@ type Table struct {
 
 // NewTable returns a Table, which connects when it is first used.
 func NewTable() *Table {
-	return &Table{features: Features{Sockets: true, Gate: true, ARP: true, Bridge: true}, build: build}
+	return &Table{features: Features{Sockets: true, Gate: true, Routes: true, ARP: true, Bridge: true}, build: build}
 }
 
 // Close releases the connection and leaves the tables as they are.
@@ -62,7 +62,7 @@ func (t *Table) probe(found *Snapshot, spec Spec) Features {
 	}
 	return Features{
 		Sockets: works(Features{Sockets: true}), Gate: works(Features{Gate: true}),
-		ARP: works(Features{ARP: true}), Bridge: works(Features{Bridge: true}),
+		Routes: works(Features{Gate: true, Routes: true}), ARP: works(Features{ARP: true}), Bridge: works(Features{Bridge: true}),
 	}
 }
 

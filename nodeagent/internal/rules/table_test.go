@@ -90,6 +90,7 @@ func TestKernelThatLacksAFeature(t *testing.T) {
 	}{
 		"sockets": {func(f *Features) *bool { return &f.Sockets }, "socket"},
 		"gate":    {func(f *Features) *bool { return &f.Gate }, "dup to"},
+		"routes":  {func(f *Features) *bool { return &f.Routes }, "fib saddr"},
 		"arp":     {func(f *Features) *bool { return &f.ARP }, "table arp"},
 		"bridge":  {func(f *Features) *bool { return &f.Bridge }, "table bridge"},
 	} {
@@ -102,6 +103,7 @@ func TestKernelThatLacksAFeature(t *testing.T) {
 			lesser := NewTable()
 			want := lesser.Features()
 			*c.lacks(&want) = false
+			want.Routes = want.Routes && want.Gate
 			lesser.build = func(spec Spec, features Features) []*table {
 				tables := build(spec, features)
 				if *c.lacks(&features) {

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+// Each letter of a script is one tick: . nothing, d all backends are down, w a query is
+// answered, f one fails, b both, ? a pod's check fails, r a question of ours is refused.
+// In what is wanted, v is a question, and a capital means cut off.
+func TestReach(t *testing.T) {
+	for script, want := range map[string]string{
+		"..ww..........": "..............",
+		".d.d.d........": "..............",
+		".ddddddddddd..": "..VCCCCCCVCC..",
+		".f............": ".v............",
+		".b............": "..v...........",
+		".bwbwbw.......": "..............",
+		".???????????..": ".v......v.....",
+		".fr.......w...": ".vCCCCCCVC....",
+	} {
+		var r reach
+		var signs reachSigns
+		var got strings.Builder
+		now := time.Unix(1000, 0)
+		for _, step := range script {
+			signs.answering = step != 'd'
+			switch step {
+			case 'w':
+				signs.wins++
+			case 'f':
+				signs.failures++
+			case 'b':
+				signs.wins++
+				signs.failures++
+			case '?':
+				signs.doubts++
+			case 'r':
+				r.refused = true
+			}
+			cutOff, verify := r.observe(now, signs)
+			got.WriteByte(map[[2]bool]byte{{false, false}: '.', {false, true}: 'v', {true, false}: 'C', {true, true}: 'V'}[[2]bool{cutOff, verify}])
+			now = now.Add(reachEvery)
+		}
+		if got.String() != want {
+			t.Errorf("%s\n got %s\nwant %s", script, &got, want)
+		}
+	}
+}
