@@ -1,5 +1,6 @@
-# Lets the pods of a namespace resolve, whoever answers. Like any egress policy, it
-# denies them all egress that no other policy allows.
+# Lets the pods of a namespace resolve at the link-local address, from their first query.
+# Pods that ask the ClusterIP need only the second peer, as they do without keeldns.
+# Like any egress policy, it denies all egress that no other policy allows.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -12,10 +13,7 @@ spec:
     - {port: 53, protocol: UDP}
     - {port: 53, protocol: TCP}
     to:
-    # keeldns is on the host's network, which no pod selector matches.
     - ipBlock: {cidr: 169.254.20.10/32}
-    - ipBlock: {cidr: 10.96.0.10/32} # the ClusterIP of your DNS Service
-    # Cluster DNS gets the queries whenever keeldns steps aside.
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: kube-system}
       podSelector:

@@ -311,12 +311,16 @@ func TestPodWhosePolicyNamesOnlyTheLocalAddress(t *testing.T) {
 	byAddress, byPods := l.addPod("by-address", false), l.addPod("by-pods", true)
 	l.filter(byAddress, policy(fmt.Sprintf("ip daddr %v th dport 53 return", nodelab.LocalIPv4), inForward, inInput))
 	l.filter(byPods, policy(onlyDNSPods, inForward, inInput))
+	byClusterIP := l.addPod("by-cluster-ip", false)
+	l.filter(byClusterIP, policy(fmt.Sprintf("ip daddr %v th dport 53 return", clusterIP4), inForward, inInput))
+	l.Nft("flush chain ip kube-proxy filter-forward") // as in its iptables mode
 	l.Start(l.manifest())
 	l.Reach(nodelab.First, l.UDP())
+	l.Reach(nodelab.First, byClusterIP.clients(clusterIP4)...)
 
 	traffic := l.Send(rate, timeout, byAddress.clients(nodelab.LocalIPv4)...)
 	l.Reach(nodelab.First, slices.Concat(byAddress.clients(nodelab.LocalIPv4), byPods.clients(nodelab.LocalIPv4))...)
-	second := l.Send(rate, timeout, byPods.clients(nodelab.LocalIPv4)...)
+	second := l.Send(rate, timeout, append(byPods.clients(nodelab.LocalIPv4), byClusterIP.clients(clusterIP4)...)...)
 	l.sendFor(traffic, 2*recheck)
 	traffic.MustLoseNone()
 	second.MustLoseNone()

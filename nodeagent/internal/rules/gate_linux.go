@@ -185,6 +185,13 @@ func (b *builder) claim() term {
 	return notrack
 }
 
+func (b *builder) claimed() term {
+	if b.Tracked {
+		return servedZone.is()
+	}
+	return untracked
+}
+
 // serve is for an allowed pod. With no way to the daemon, its query goes the normal one.
 func (g *gate) serve() *chain {
 	return g.step("serve", func(add func(...term)) {

@@ -34,7 +34,7 @@ func (b *builder) normalWay() {
 	for _, g := range b.gates {
 		for _, ip := range g.local {
 			// A routing rule ahead of the local table turns the direct way out of the node.
-			forwardFirst.add(udp, toDNS, to(ip), untracked, drop)
+			forwardFirst.add(udp, toDNS, to(ip), b.claimed(), drop)
 			forwarded.add(wasTo(ip), goTo(g.learnSender()))
 			g.showAddressAsked(entering, leaving, ip)
 		}
