@@ -5,6 +5,7 @@ package chart
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -84,7 +85,7 @@ func TestMetricsAddress(t *testing.T) {
 	} {
 		r := render(t, "--set", "metricsAddress="+address)
 		corefile, _ := r.corefile(t, "keeldns")
-		directive, _, _ := strings.Cut(corefile[strings.Index(corefile, "prometheus"):], "\n")
+		directive := regexp.MustCompile("prometheus .*").FindString(corefile)
 		pod := r.find(t, "DaemonSet", "keeldns").Spec.Template
 		var fields []string
 		if i := slices.IndexFunc(pod.Spec.Containers[0].Env, func(v corev1.EnvVar) bool { return v.Name == "POD_IP" }); i >= 0 {

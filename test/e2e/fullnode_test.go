@@ -5,9 +5,11 @@ package e2e
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -97,17 +99,34 @@ func limitPods(t *testing.T, node lab.Host, limit int) {
 	edit(fmt.Sprint("$a maxPods: ", limit), limit)
 }
 
+// A fourth node has no kubelet, so its pod takes up a place in the rollout for good.
 func upgradeByDefault(t *testing.T) {
 	loads, start := startServedClients(t, lab.Nodes()...), time.Now()
+	cluster.Apply(t, "{apiVersion: v1, kind: Node, metadata: {name: dead, labels: {kubernetes.io/os: linux}}}")
+	bury := sync.OnceFunc(func() {
+		cluster.Kubectl(t, "delete", "node", "dead")
+		// The controller would not look at the DaemonSet again until its next change.
+		kubeSystem(t, "delete", "pods", "--selector=app.kubernetes.io/name=keeldns", "--field-selector=spec.nodeName=")
+	})
+	defer bury()
+	waitForStatus(t, func(s appsv1.DaemonSetStatus) bool { return s.DesiredNumberScheduled == 4 && s.NumberUnavailable == 1 })
+
 	setValues(t, unhurried, "podAnnotations.round=full")
+	waitForStatus(t, func(s appsv1.DaemonSetStatus) bool { return s.UpdatedNumberScheduled == 4 && s.NumberReady == 3 })
+	bury()
 	waitForRollout(t, lab.Nodes()...)
-	for _, pod := range daemonPods(t) {
-		if pod.Annotations["round"] != "full" {
-			t.Errorf("%s still runs %s", pod.Spec.NodeName, pod.Name)
-		}
-	}
 	waitForAnswers(t, fromKeeldns, loads...)
 	ended(t, start, loads...).MustAllSucceed(t)
+}
+
+func waitForStatus(t *testing.T, wanted func(appsv1.DaemonSetStatus) bool) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		if set := daemonSet(t); set.Status.ObservedGeneration != set.Generation || !wanted(set.Status) {
+			return fmt.Errorf("the DaemonSet has %+v", set.Status)
+		}
+		return nil
+	})
 }
 
 // The wrong Service answers at once, and denies every cluster name.
