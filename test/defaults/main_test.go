@@ -51,7 +51,7 @@ func newNode(t *testing.T) *node {
 		chain host { type nat hook output priority -100; jump services; }
 	}`, clusterIP, n.backend))
 	n.Eventually(func() error {
-		_, err := n.ask(netip.MustParseAddr(clusterIP), "kubernetes.default.svc.cluster.local.")
+		_, err := n.ask("kubernetes.default.svc.cluster.local.")
 		return err
 	})
 	n.serveEndpoints()
@@ -121,7 +121,7 @@ func (n *node) install(values ...string) *nodelab.Process {
 	daemon := n.Spawn(cmd)
 	daemon.AwaitLog(`"msg":"serving"`)
 	n.Eventually(func() error {
-		reply, err := n.ask(nodelab.LocalIPv4, "absent.test.")
+		reply, err := n.ask("absent.test.")
 		if err == nil && !reply.RecursionAvailable { // CoreDNS leaves it clear for its own zones
 			err = errors.New("cluster DNS answered")
 		}
@@ -133,9 +133,9 @@ func (n *node) install(values ...string) *nodelab.Process {
 // podIP is an address of the node, as the kubelet gives it to a pod on the host's network.
 func (n *node) podIP() netip.Addr { return n.Pod.IPv4.Prev() }
 
-// ask sends the pod's query for an address.
-func (n *node) ask(server netip.Addr, name string) (*dns.Msg, error) {
-	conn, err := n.Pod.Dial(new(net.Dialer), "udp", netip.AddrPortFrom(server, 53))
+// ask sends the pod's query for an address to the ClusterIP.
+func (n *node) ask(name string) (*dns.Msg, error) {
+	conn, err := n.Pod.Dial(new(net.Dialer), "udp", netip.MustParseAddrPort(clusterIP+":53"))
 	if err != nil {
 		return nil, err
 	}

@@ -3,20 +3,17 @@
 package defaults
 
 import (
-	"net/netip"
 	"testing"
 
 	"github.com/miekg/dns"
-
-	"github.com/keeldns/keeldns/internal/nodelab"
 )
 
 // leaders counts 540 replies by their first address.
-func (n *node) leaders(server netip.Addr, name string) map[string]int {
+func (n *node) leaders(name string) map[string]int {
 	n.Helper()
 	counts := make(map[string]int)
 	for range 540 {
-		reply, err := n.ask(server, name)
+		reply, err := n.ask(name)
 		n.Must(err)
 		if len(reply.Answer) != 3 {
 			n.Fatalf("got %v", reply)
@@ -26,14 +23,14 @@ func (n *node) leaders(server netip.Addr, name string) map[string]int {
 	return counts
 }
 
-func (n *node) wantOrderOfClusterDNS(server netip.Addr) {
+func (n *node) wantOrderOfClusterDNS(server string) {
 	n.Helper()
-	headless := n.leaders(server, "headless.shop.svc.cluster.local.")
+	headless := n.leaders("headless.shop.svc.cluster.local.")
 	n.Logf("from %v, the headless Service's replies began with %v", server, headless)
 	if min(headless["192.0.2.1"], headless["192.0.2.2"], headless["192.0.2.3"]) < 100 { // 180 are expected, give or take 11
 		n.Error("that is not even")
 	}
-	if ordered := n.leaders(server, "db.ordered.test."); ordered["192.0.2.1"] != 540 {
+	if ordered := n.leaders("db.ordered.test."); ordered["192.0.2.1"] != 540 {
 		n.Errorf("from %v, the ordered name's replies began with %v", server, ordered)
 	}
 }
@@ -42,9 +39,9 @@ func TestAddressesAreOrderedAsByClusterDNS(t *testing.T) {
 	for name, values := range map[string][]string{"defaults": nil, "own directives": {"--set", "directives=cache"}} {
 		t.Run(name, func(t *testing.T) {
 			n := newNode(t)
-			n.wantOrderOfClusterDNS(netip.MustParseAddr(clusterIP))
+			n.wantOrderOfClusterDNS("cluster DNS")
 			n.install(values...)
-			n.wantOrderOfClusterDNS(nodelab.LocalIPv4)
+			n.wantOrderOfClusterDNS("keeldns")
 		})
 	}
 }

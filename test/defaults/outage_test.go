@@ -90,7 +90,6 @@ func TestSeenNamesOutlastClusterDNS(t *testing.T) {
 			n.resolveAll(stubs) // without keeldns
 
 			daemon := n.install()
-			n.Write("etc/resolv.conf", fmt.Sprintf(resolvConf, nodelab.LocalIPv4))
 			n.resolveAll(stubs)
 			time.Sleep(ttl)
 			n.resolveAll(stubs)
