@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"net/netip"
 	"os"
@@ -9,12 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/miekg/dns"
-
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/internal/corefile"
-	"github.com/keeldns/keeldns/resolver"
 )
 
 // fallbackEvery is how often the rules' backends are compared with the resolver's.
@@ -22,73 +18,6 @@ const fallbackEvery = 300 * time.Millisecond
 
 // firstReply is how long new upstreams get to answer their first probe.
 const firstReply = 100 * time.Millisecond
-
-// clusterName exists in every cluster that has the usual domain.
-const clusterName = "kubernetes.default.svc.cluster.local."
-
-// clusterDNSServices are the names under which distributions run cluster DNS.
-var clusterDNSServices = []string{"kube-dns", "coredns", "dns-default", "rke2-coredns-rke2-coredns"}
-
-// isClusterDNS also knows the second Service that manifests of NodeLocal DNSCache add.
-func isClusterDNS(service string) bool {
-	return slices.Contains(clusterDNSServices, service) || strings.HasSuffix(service, "dns-upstream")
-}
-
-// clusterSource names the upstreams that get the cluster's names, or is "".
-func clusterSource(config *corefile.Config) string {
-	var takesCluster, usual string
-	longest := 0
-	for _, block := range config.Resolver.Blocks {
-		for _, f := range block.Forwards {
-			if s := config.Sources[f.Upstreams].Service; usual == "" && s != nil && isClusterDNS(s.Name) {
-				usual = f.Upstreams
-			}
-			for _, route := range block.Routes {
-				if fit := max(len(route.Zone), len(f.From)); fit > longest && within(clusterName, route.Zone) && within(clusterName, f.From) {
-					takesCluster, longest = f.Upstreams, fit
-				}
-			}
-		}
-	}
-	if config.Sources[takesCluster].Service != nil {
-		return takesCluster
-	}
-	return cmp.Or(usual, takesCluster) // the cluster may have another domain
-}
-
-// fallbackSource names the upstreams that can stand in for the whole daemon: the
-// cluster's Service, or the only ones that there are. It is "" if none can.
-func fallbackSource(config *corefile.Config) string {
-	single := len(config.Sources) == 1
-	for _, block := range config.Resolver.Blocks {
-		for _, f := range block.Forwards {
-			for _, route := range block.Routes {
-				single = single && route.Zone == "." && f.From == "."
-			}
-		}
-	}
-	if name := clusterSource(config); single || config.Sources[name].Service != nil {
-		return name
-	}
-	return ""
-}
-
-// hasOwnZones reports whether some names may get another answer from us than from cluster
-// DNS. That sends outside names to the nodes' nameservers, as a resolv.conf does.
-func hasOwnZones(config *corefile.Config) bool {
-	cluster := clusterSource(config)
-	return slices.ContainsFunc(config.Resolver.Blocks, func(b resolver.Block) bool {
-		localData := b.Hosts != nil || b.DNS64 != nil || len(b.Templates) > 0 || len(b.Rewrites) > 0
-		return localData || slices.ContainsFunc(b.Forwards, func(f resolver.Forward) bool {
-			named := slices.ContainsFunc(config.Sources[f.Upstreams].Targets, func(t corefile.Target) bool { return t.File == "" })
-			return !sameServers(config.Sources[f.Upstreams], config.Sources[cluster]) && (named || config.Sources[f.Upstreams].Service != nil)
-		})
-	})
-}
-
-func sameServers(a, b corefile.Source) bool {
-	return a.Service != nil && b.Service != nil && *a.Service == *b.Service || len(a.Targets) > 0 && slices.Equal(a.Targets, b.Targets)
-}
 
 // sourceInRules is how the rules record where their backends came from.
 func sourceInRules(config *corefile.Config, name string) string {
@@ -100,8 +29,6 @@ func sourceInRules(config *corefile.Config, name string) string {
 	}
 	return "none"
 }
-
-func within(name, zone string) bool { return zone == "." || dns.IsSubDomain(zone, name) }
 
 // fallbackBackends picks for each address family from upstreams, which are in order
 // of preference: of a Service the best tier that answers, and otherwise the first

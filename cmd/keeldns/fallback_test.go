@@ -84,3 +84,26 @@ func TestWhichConfigsAnswerDifferentlyFromClusterDNS(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichQuestionShowsThatClusterDNSIsReached(t *testing.T) {
+	t.Setenv("KUBE_DNS_UPSTREAM_SERVICE_HOST", "10.96.0.53")
+	const outside = ". {\nforward . /etc/resolv.conf\n}\n"
+	for text, want := range map[string]string{
+		outside:                                                         "",
+		". {\nforward . 192.0.2.1\n}":                                   "",
+		". {\nforward . service://a/dns\n}":                             clusterName,
+		". {\nforward . 10.96.0.53\n}":                                  clusterName,
+		outside + "cluster.local {\nforward . 192.0.2.1\n}":             clusterName,
+		outside + "in-addr.arpa k8s.example {\nforward . 10.96.0.53\n}": "k8s.example.",
+		outside + "k8s.example {\nforward . service://a/kube-dns\n}":    "k8s.example.",
+		outside + "corp {\nforward . 192.0.2.1\n}":                      "",
+	} {
+		config, err := corefile.Parse("f", []byte(text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, ok := clusterQuestion(config, []string{clusterName}); got.Name != want || ok != (want != "") {
+			t.Errorf("got %q, want %q for\n%s", got.Name, want, text)
+		}
+	}
+}

@@ -10,7 +10,6 @@ import (
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/internal/beat"
 	"github.com/keeldns/keeldns/internal/selfquery"
-	"github.com/keeldns/keeldns/resolver"
 )
 
 const (
@@ -111,11 +110,15 @@ func (n *node) reachSigns() reachSigns {
 // verifyReach asks the backends for one of the cluster's names, and sends whether that failed.
 func (n *node) verifyReach(ctx context.Context, cutOff bool, refused chan<- bool) {
 	d := n.daemon
-	name := dns.Fqdn(append(slices.Clone(d.handoverNames), clusterName)[0])
+	q, ok := clusterQuestion(d.config.Load(), append(slices.Clone(d.handoverNames), clusterName))
+	if !ok {
+		refused <- false
+		return
+	}
 	if cutOff && d.clusterDNS.IsValid() && slices.Contains(d.localIPs, d.clusterDNS.Addr()) {
 		// The rules see any reply, and then leave the host's queries to kube-proxy too.
-		_, _ = selfquery.Client{Mark: d.upstreamMark}.Ask(ctx, "udp", d.clusterDNS, new(dns.Msg).SetQuestion(name, dns.TypeA))
+		_, _ = selfquery.Client{Mark: d.upstreamMark}.Ask(ctx, "udp", d.clusterDNS, new(dns.Msg).SetQuestion(q.Name, q.Type))
 	}
-	x, err := d.resolver.Explain(resolver.Question{Name: name, Type: dns.TypeA})
+	x, err := d.resolver.Explain(q)
 	refused <- err == nil && x.Source == "forward" && x.Reply.Rcode != dns.RcodeSuccess && x.Reply.Rcode != dns.RcodeNameError
 }

@@ -17,7 +17,7 @@ import (
 // BenchmarkRoundTrip times the kernel's part in a pod's query and its reply, on a
 // node that has conntrack and NAT already.
 func BenchmarkRoundTrip(b *testing.B) {
-	for _, mode := range []string{"no-rules", "untracked", "tracked"} {
+	for _, mode := range []string{"no-rules", "direct", "looped", "tracked"} {
 		b.Run(mode, func(b *testing.B) {
 			node := netlab.NewNode(b)
 			pod := node.AddPod()
@@ -31,7 +31,10 @@ func BenchmarkRoundTrip(b *testing.B) {
 				if err != nil {
 					b.Fatal(err)
 				}
-				node.Run("nft", "add element inet keeldns alive4 { 169.254.20.10 timeout 1h }")
+				node.Run("nft", "add element inet keeldns alive4 { 169.254.20.10 timeout 1h }; add element inet keeldns reaching4 { 169.254.20.10 timeout 1h }")
+			}
+			if mode == "looped" {
+				node.Run("nft", `table ip firewall { chain input { type filter hook input priority 0; iif != lo udp dport 53 ct state untracked drop; }; }`)
 			}
 			server := node.ListenUDP(netip.AddrPortFrom(linkLocal4, 53))
 			conn, err := pod.Dial(&net.Dialer{}, "udp", netip.AddrPortFrom(linkLocal4, 53))
