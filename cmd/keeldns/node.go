@@ -93,7 +93,7 @@ func (n *node) withInterception(config resolver.Config) resolver.Config {
 		Cache: &resolver.Cache{
 			Success:    resolver.CacheClass{Capacity: 1024, MaxTTL: 30 * time.Second},
 			Denial:     resolver.CacheClass{Capacity: 1024, MaxTTL: 5 * time.Second},
-			FailureTTL: time.Second, Stale: time.Hour, VerifyStale: true,
+			FailureTTL: time.Second, Stale: time.Hour, VerifyStale: true, FollowOrder: true,
 		},
 	}
 	for _, addr := range n.listeners {

@@ -28,7 +28,7 @@ const (
 type reach struct {
 	// heard is when a backend last counted as answering, and verified when a question was last put.
 	heard, verified time.Time
-	// refused means that the last question failed, as when backends refuse the node's address.
+	// refused means that the last question was refused, as by an ACL that lacks the node's address.
 	refused bool
 	// suspicious means that there is a reason to put one.
 	suspicious bool
@@ -107,7 +107,8 @@ func (n *node) reachSigns() reachSigns {
 	return signs
 }
 
-// verifyReach asks the backends for one of the cluster's names, and sends whether that failed.
+// verifyReach asks the backends for one of the cluster's names, and sends whether they
+// refused. Silence shows in their health, and any other failure would be a pod's too.
 func (n *node) verifyReach(ctx context.Context, cutOff bool, refused chan<- bool) {
 	d := n.daemon
 	q, ok := clusterQuestion(d.config.Load(), append(slices.Clone(d.handoverNames), clusterName))
@@ -120,5 +121,5 @@ func (n *node) verifyReach(ctx context.Context, cutOff bool, refused chan<- bool
 		_, _ = selfquery.Client{Mark: d.upstreamMark}.Ask(ctx, "udp", d.clusterDNS, new(dns.Msg).SetQuestion(q.Name, q.Type))
 	}
 	x, err := d.resolver.Explain(q)
-	refused <- err == nil && x.Source == "forward" && x.Reply.Rcode != dns.RcodeSuccess && x.Reply.Rcode != dns.RcodeNameError
+	refused <- err == nil && x.Source == "forward" && x.Reply.Rcode == dns.RcodeRefused
 }

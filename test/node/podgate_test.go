@@ -34,17 +34,20 @@ func (s setUp) apply(l *podLab, p pod) {
 	}
 }
 
+const statefulOutput = `chain output {
+	type filter hook output priority 0;
+	meta l4proto { tcp, udp } daddr POD ct state untracked,invalid,new drop
+}`
+
 // allowing are set-ups in which a pod resolves without keeldns.
 var allowing = []setUp{
 	{name: "open"},
 	{name: "forward-input", filter: policy(onlyDNSPods, inForward, inInput)},
 	{name: "every-hook", filter: policy(onlyDNSPods, inForward, inInput, inOutput, inPostrouting)},
+	{name: "rejecting", filter: policy(onlyDNSPods+"\nreject", inForward, inInput)},
 	{name: "routed-out", rule: "pref 10 from POD lookup 99"},
 	{name: "masqueraded", filter: "chain nat {\ntype nat hook postrouting priority 100;\nsaddr POD masquerade random\n}"},
-	{name: "stateful-output", left: "replies_dropped", filter: `chain output {
-		type filter hook output priority 0;
-		meta l4proto { tcp, udp } daddr POD ct state untracked,invalid,new drop
-	}`},
+	{name: "stateful-output", left: "replies_dropped", filter: statefulOutput},
 	{name: "replies-rerouted", left: "rerouted", rule: "pref 30 from CLUSTERIP to POD lookup 99"},
 	{name: "replies-unroutable", left: "rerouted", rule: "pref 30 from CLUSTERIP to POD prohibit"},
 }
@@ -138,29 +141,6 @@ func TestPodIsRacedFromItsFirstQueryAndAfterIdling(t *testing.T) {
 	l.wantAnswers(clients, nodelab.First)
 }
 
-func TestPodOnTheBridgeOfItsBackend(t *testing.T) {
-	l := newPodLab(t)
-	backend := l.addPod("backend", true)
-	l.proxied = l.Serve(backend.Namespace, 5353, backend.IPv4, backend.IPv6)
-	l.proxyDNSTo(l.proxied)
-	l.filter(backend, "chain hairpin {\ntype nat hook postrouting priority 100;\nsaddr POD daddr POD masquerade\n}")
-	allowed, denied := l.addPod("allowed", true), l.addPod("denied", true)
-	allowed.ComputeChecksums()
-	l.filter(allowed, policy(onlyDNSPods, inForward, inInput))
-	l.filter(denied, policy("", inPostrouting))
-	clients := slices.Concat(allowed.clients(clusterIPs...), backend.clients(clusterIPs...))
-	l.wantAnswers(clients, nodelab.Upstream)
-
-	traffic := l.Send(rate, timeout, clients...)
-	l.Start(l.chart(""))
-	l.Reach(nodelab.First, clients...)
-	l.proxied.Set(dnstest.Silent)
-	l.wantNoAnswer(denied.clients(clusterIPs...))
-	l.sendFor(traffic, recheck)
-	traffic.MustLoseNone()
-	l.wantNoSYNLost(allowed)
-}
-
 func TestPodThatIsDeniedStaysDeniedAndHarmsNoOther(t *testing.T) {
 	t.Parallel()
 	for name, install := range installs {
@@ -236,6 +216,10 @@ func TestPodWithAReusedAddressInheritsNothing(t *testing.T) {
 		l.wantUnheard(heir.zone())
 		l.Nft("delete table inet " + heir.name)
 		l.Reach(nodelab.First, heir.clients(clusterIPs...)...)
+
+		heir.Pod = heir.Replace()
+		l.filter(heir, statefulOutput)
+		l.wantAnswers(heir.clients(clusterIPs...), nodelab.Upstream)
 	}
 }
 
@@ -268,22 +252,6 @@ func TestPodLosesAtMostOneQueryToALaterChange(t *testing.T) {
 	})
 }
 
-// A copy through lo is all that some firewalls drop.
-func TestPodWhoseCopiesAreDroppedIsLeft(t *testing.T) {
-	l := newPodLab(t)
-	p := l.addPod("pod", false)
-	l.Nft(`table inet firewall { chain input { type filter hook input priority 0; th dport 53 fib saddr type != local drop; }; }`)
-	clients := p.clients(clusterIPs...)
-	l.wantAnswers(clients, nodelab.Upstream)
-	traffic := l.Send(rate/4, timeout, clients...)
-	l.Start(l.chart(""))
-	l.awaitPodsLeft("queries_dropped", 2)
-	l.Nft("delete table inet firewall")
-	l.Reach(nodelab.First, clients...)
-	l.awaitPodsLeft("queries_dropped", 0)
-	traffic.MustLoseNone()
-}
-
 func TestPodBehindAStatefulFirewallIsServedIfTracked(t *testing.T) {
 	l := newPodLab(t)
 	p := l.addPod("pod", false)
@@ -291,10 +259,7 @@ func TestPodBehindAStatefulFirewallIsServedIfTracked(t *testing.T) {
 			type filter hook input priority 0;
 			saddr POD ct state untracked,invalid meta l4proto { tcp, udp } drop
 		}
-		chain output {
-			type filter hook output priority 0;
-			meta l4proto { tcp, udp } daddr POD ct state untracked,invalid,new drop
-		}`)
+		`+statefulOutput)
 	l.wantAnswers(p.clients(clusterIPs...), nodelab.Upstream)
 	traffic := l.Send(rate, timeout, p.clients(clusterIPs...)...)
 	d := l.Start(l.chart("", "-tracked"))
@@ -331,7 +296,8 @@ func TestPodNeverGetsClusterDNSsAnswerForOurOwnZone(t *testing.T) {
 	l := newPodLab(t)
 	l.proxied.Set(dnstest.Rcode(dns.RcodeNameError))
 	l.Secondary.Set(dnstest.After(5*time.Millisecond, nodelab.Answer))
-	l.Start(l.chart(fmt.Sprintf("corp.test:53 {\nBIND\nforward . %v\n}\n", l.Secondary.IP())))
+	c := l.chart(fmt.Sprintf("corp.test:53 {\nBIND\nforward . %v\n}\n", l.Secondary.IP()))
+	d := l.Start(c)
 	l.Reach(nodelab.First, l.UDP())
 	var clients []nodelab.Client
 	for p := range l.addPods(allowing[:3]) {
@@ -342,4 +308,10 @@ func TestPodNeverGetsClusterDNSsAnswerForOurOwnZone(t *testing.T) {
 	traffic := l.Send(rate, timeout, clients...)
 	l.sendFor(traffic, recheck)
 	traffic.MustLoseNone()
+
+	d.Kill()
+	l.wantNoAnswer(clients)
+	l.Start(c)
+	l.Reach(nodelab.First, l.HostNetwork())
+	l.wantAnswers(clients)
 }

@@ -120,6 +120,20 @@ func TestPodsGetCachedNamesThroughAnOutage(t *testing.T) {
 	}
 }
 
+// Backends that fail every query fail pods' too, so there is nothing to step aside for.
+func TestPodsKeepTheCacheWhileBackendsFail(t *testing.T) {
+	l := newPodLab(t)
+	l.Start(l.chart(""))
+	p, other := l.addPod("pod", false), l.addPod("other", false)
+	seen := []nodelab.Client{p.client("udp", clusterIP4).Repeating("seen"), p.client("tcp", clusterIP4).Repeating("seen")}
+	l.Reach(nodelab.First, seen...)
+	l.backendsDo(dnstest.Rcode(dns.RcodeServerFailure))
+	l.Send(rate/10, silence, other.clients(clusterIP4)...)
+	traffic := l.Send(rate/4, timeout, seen...)
+	l.sendFor(traffic, recheck)
+	traffic.MustLoseNone()
+}
+
 func TestPodsAreServedThroughTheClusterIPWhenTheBackendsWereReplaced(t *testing.T) {
 	l := newPodLab(t)
 	p := l.addPod("pod", false)

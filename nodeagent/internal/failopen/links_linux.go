@@ -12,7 +12,7 @@ import (
 )
 
 // These kinds of link lead only to other machines. Pods come by the others, or may.
-var outsideKinds = []string{"device", "bond", "team", "vlan", "vxlan", "geneve", "ipip", "ip6tnl", "gre", "gretap", "sit", "wireguard"}
+var outsideKinds = []string{"device", "bond", "team", "ipoib", "vlan", "vxlan", "geneve", "ipip", "ip6tnl", "gre", "gretap", "sit", "wireguard"}
 
 // outsideLinks errs toward taking a link for a pod's, since its queries would be lost otherwise.
 func outsideLinks() (Links, error) {
@@ -31,8 +31,8 @@ func outsideLinks() (Links, error) {
 	}
 	for _, link := range all {
 		attrs := link.Attrs()
-		// A node that is itself a container has a veth for its uplink.
-		outside := slices.Contains(outsideKinds, link.Type()) || link.Type() == "veth" && toGateway[attrs.Index]
+		// A node that is itself a container has one of pods' kinds for its uplink.
+		outside := slices.Contains(outsideKinds, link.Type()) || (link.Type() == "veth" || link.Type() == "macvlan") && toGateway[attrs.Index]
 		switch {
 		case !outside || attrs.Flags&net.FlagLoopback != 0:
 		case attrs.MasterIndex == 0:

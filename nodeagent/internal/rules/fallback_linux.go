@@ -3,7 +3,6 @@ package rules
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -79,7 +78,7 @@ func (b *builder) returnPath() {
 		path.add(from(ip), masquerade)
 	}
 	fellBack := hasMark(b.ProbeMark)
-	if b.gates == nil || !strings.Contains(b.Source, "/") {
+	if b.gates == nil || !b.fallsBackToService() {
 		path.addForDNSFlows(fellBack, masquerade)
 		return
 	}

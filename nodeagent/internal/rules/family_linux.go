@@ -88,8 +88,15 @@ func (f family) leased() term { return join(f.is, f.daddr.in(f.alive())) }
 
 // quotedPort is the destination port of the packet that an ICMP error is about.
 func (f family) quotedPort() term {
-	const icmpHeader = 8
 	return payload(expr.PayloadBaseTransportHeader, icmpHeader+f.headerSize+2, 2)
+}
+
+// quotesQueryTo matches an ICMP error about a packet for port 53 of ip.
+func quotesQueryTo(ip netip.Addr) term {
+	f := familyOf(ip)
+	at := f.daddr[0].(*expr.Payload)
+	quoted := payload(expr.PayloadBaseTransportHeader, icmpHeader+at.Offset, at.Len)
+	return join(f.is, f.unreachable, quoted.is(ip.AsSlice()...), f.quotedPort().is(port(DNSPort)...))
 }
 
 // keepDestination is a DNAT that changes nothing, but ends the search for one.

@@ -45,13 +45,6 @@ func (b *builder) copies() {
 	setOut, arrived := b.chain("copy_sets_out"), b.chain("tagged_arrives")
 	b.outputFirst.add(anyTag, toHost, goTo(setOut))
 	b.input.add(anyTag, goTo(arrived))
-	if b.listening != nil {
-		// A copy that finds the daemon dead must not fail a query that a backend has too.
-		looped := b.chain("copy_arrives")
-		looped.add(b.listening, back)
-		looped.add(drop)
-		arrived.add(tagLooped.is(), udp, jump(looped))
-	}
 	for _, g := range b.gates {
 		setOut.add(g.is, g.disguise(), tagLooped.set(), setMeta(expr.MetaKeyMARK, 0))
 		arrived.add(g.is, tagLooped.is(), g.disguise(), g.query.keepIn(g.looped, proofTime))
@@ -79,17 +72,19 @@ func (b *builder) ownReplies() {
 	if b.Tracked {
 		b.trackedReplies()
 	}
-	if b.listening == nil {
-		// A copy that finds the daemon dead cannot be stopped, but what it causes can.
-		for _, ip := range b.Local {
-			f := familyOf(ip)
-			b.outputFirst.add(from(ip), f.unreachable, offHost, f.saddr.in(f.alive()), drop)
+	// A filter that rejects a copy or a trial, like a port that has just closed, would fail a
+	// query that is answered another way. And a copy's error would go to its false address.
+	for _, ip := range b.Local {
+		b.outputFirst.add(quotesQueryTo(ip), offHost, flowless, drop)
+		if b.Tracked {
+			b.outputFirst.add(quotesQueryTo(ip), offHost, servedZone.is(), drop)
 		}
 	}
 }
 
 func (g *gate) replySetsOut() *chain {
 	return g.step("reply_sets_out", func(add func(...term)) {
+		add(tcp, reset, flowless, concat(oif, g.daddr).notIn(g.links), drop) // of a copy that was rejected
 		// Only a connection that came by the looped way is unknown to conntrack.
 		add(tcp, dport.is(port(trialPort)...), notrack, goTo(g.watchReply()))
 		add(tcp, g.reply.in(g.replies), notrack, goTo(g.lightReply()))

@@ -63,8 +63,10 @@ type gateSets struct {
 	forwarded, allowed, doubted, turn, flipped string
 	// By query: the fuses of the other ways and of replies, and their bookkeeping.
 	looped, direct, replies, directTried, replied, queryRate, replyRate, copied string
-	// By family.
-	answering, waiting, hopeful string
+	// By query: it found no socket.
+	unheard string
+	// By family: kube-proxy is at work, and the course of an outage.
+	proxied, answering, waiting, hopeful string
 }
 
 func gateSetsOf(f family) (names gateSets, sets []set) {
@@ -90,13 +92,17 @@ func gateSetsOf(f family) (names gateSets, sets []set) {
 		looped: byQuery("looped"), direct: byQuery("direct"), replies: byQuery("replies"),
 		directTried: byQuery("direct_tried"), replied: byQuery("replied"),
 		queryRate: byQuery("query_rate"), replyRate: byQuery("reply_rate"), copied: byQuery("copied"),
+		unheard: byQuery("unheard"), proxied: define("proxied", nftables.TypeNFProto),
 		answering: define("answering", nftables.TypeNFProto), waiting: define("waiting", nftables.TypeNFProto),
 		hopeful: define("hopeful", nftables.TypeNFProto),
 	}
 	return names, sets
 }
 
-var senderMAC = payload(expr.PayloadBaseLLHeader, 6, 6)
+var (
+	senderMAC = payload(expr.PayloadBaseLLHeader, 6, 6)
+	anySocket = term{&expr.Socket{Key: expr.SocketKeyTransparent, Register: 1}}.is(0)
+)
 
 func newGate(b *builder, f family) *gate {
 	names, sets := gateSetsOf(f)
@@ -151,8 +157,9 @@ func (b *builder) podQueries() {
 	for _, ip := range b.Local {
 		segments.add(to(ip), inState(expr.CtStateBitNEW|expr.CtStateBitINVALID), tagTake.set(), accept)
 	}
-	b.backendReplies(tracked)
-	b.normalWay()
+	backendReplies := b.backendReplies()
+	tracked.addForDNSFlows(returning, translated, goTo(backendReplies))
+	b.normalWay(backendReplies)
 	b.copies()
 }
 
@@ -220,20 +227,26 @@ func (g *gate) serve() *chain {
 // admit is for a pod whose policy has not been tried lately.
 func (g *gate) admit() *chain {
 	leased := g.step("leased", func(add func(...term)) {
+		add(g.query.deleteFrom(g.unheard))
 		g.checkRoute(add)
 		add(g.daddr.notIn(g.reaching), goTo(g.cutOff()))
 		add(g.sender.in(g.known), g.query.in(g.allowed), jump(g.recheck()))
 		g.takeTurns(add, nil)
 		// If it passes, the daemon gets it.
-		add(udp, g.canLoop(g.query), checkZone.set())
+		add(udp, g.sender.in(g.known), g.canLoop(g.query), checkZone.set())
 	})
 	return g.step("admit", func(add func(...term)) {
 		add(g.askingKey().keepIn(g.asking, AskedTime))
+		// The second way to be judged gets one query in each turn, until it passes.
+		add(g.query.notIn(g.allowed), g.query.in(g.turn), g.query.deleteFrom(g.flipped))
 		g.takeTurns(add, g.query.notIn(g.allowed))
 		add(g.daddr.notIn(g.alive()), accept)
 		add(g.listening, goTo(leased))
-		// The daemon has died, and the end of the normal way cannot look for its socket.
-		add(g.query.deleteFrom(g.looped))
+		if g.listening != nil {
+			add(tcp, anySocket, goTo(leased)) // such as an earlier connection's, in TIME_WAIT
+			// The daemon has died, and the end of the normal way cannot look for its socket.
+			add(g.query.keepIn(g.unheard, LeaseTime))
+		}
 	})
 }
 

@@ -70,22 +70,25 @@ func (g *gate) noticeEmptyService(afterKubeProxy *chain) {
 // isCutOff matches a flow to an address whose daemon is alive, and reaches no backend.
 func (g *gate) isCutOff() term { return join(g.asked.in(g.alive()), g.asked.notIn(g.reaching)) }
 
-// backendReplies notices that the normal way works. A hung server accepts connections
-// too, so only data counts.
-func (b *builder) backendReplies(prerouting *chain) {
+// backendReplies notices that the normal way works. Only an answer counts: a hung
+// server accepts connections too.
+func (b *builder) backendReplies() *chain {
 	replies := b.chain("backend_replies")
-	prerouting.addForDNSFlows(returning, translated, goTo(replies))
 	for _, g := range b.gates {
 		answered := g.step("backend_answered", func(add func(...term)) {
 			add(nfproto.keepIn(g.answering, answerTime), nfproto.deleteFrom(g.waiting), nfproto.deleteFrom(g.hopeful))
 		})
 		replies.add(g.is, g.isCutOff(), goTo(g.step("backend_reply", func(add func(...term)) {
-			add(udp, rcode.is(dns.RcodeSuccess), goTo(answered))
-			add(udp, rcode.is(dns.RcodeNameError), goTo(answered))
-			add(tcp, pushing, goTo(answered))
+			const plainHeader, withTimestamps = 20, 32
+			for _, good := range []byte{dns.RcodeSuccess, dns.RcodeNameError} {
+				add(udp, rcode.is(good), goTo(answered))
+				add(tcp, tcpRcode(plainHeader).is(good), goTo(answered))
+				add(tcp, tcpRcode(withTimestamps).is(good), goTo(answered))
+			}
 			add(udp, g.daemonHasItToo(), drop)
 		})))
 	}
+	return replies
 }
 
 // muteUnreachable keeps the normal way from failing a query that the daemon has too.

@@ -36,7 +36,7 @@ func (b *builder) arrivals() {
 		own.add(to(ip), tcp, dport.isNot(port(DNSPort)...), drop)
 	}
 	for _, g := range b.gates {
-		g.untranslated(opened)
+		g.endsOnNode(opened)
 	}
 }
 

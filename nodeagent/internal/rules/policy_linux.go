@@ -12,7 +12,7 @@ import (
 const (
 	// forwardTime is longer than any filter holds a packet in a queue.
 	forwardTime = 10 * time.Second
-	// turnTime is how long a pod that is judged two ways is judged by one in vain.
+	// turnTime is how often a pod that is judged two ways, and fails, is tried by the second.
 	turnTime = 500 * time.Millisecond
 	// A pod that cannot be served would otherwise have every query answered twice.
 	copyRate, copyBurst = 1, 200
@@ -20,7 +20,7 @@ const (
 
 // normalWay learns from pods' queries as they leave the last filter. That is in
 // postrouting, since kube-network-policies decides there, just before source NAT.
-func (b *builder) normalWay() {
+func (b *builder) normalWay(backendReplies *chain) {
 	forwardFirst := b.hooked("forward_first", filterChain, unix.NF_INET_FORWARD, first)
 	forwardLast := b.hooked("forward_last", filterChain, unix.NF_INET_FORWARD, last)
 	postrouting := b.hooked("postrouting_last", filterChain, unix.NF_INET_POST_ROUTING, last)
@@ -31,11 +31,13 @@ func (b *builder) normalWay() {
 	b.spareUplinks(forwarded)
 	b.watchedReplies(postrouting)
 	postrouting.addForDNSFlows(goTo(leaving))
+	leaving.add(returning, translated, goTo(backendReplies)) // of one on the host's network
 	for _, g := range b.gates {
 		for _, ip := range g.local {
 			// A routing rule ahead of the local table turns the direct way out of the node.
 			forwardFirst.add(udp, toDNS, to(ip), b.claimed(), drop)
 			forwarded.add(wasTo(ip), goTo(g.learnSender()))
+			entering.add(wasTo(ip), translated, lacksMark(b.ProbeMark), nfproto.keepIn(g.proxied, proofTime))
 			g.showAddressAsked(entering, leaving, ip)
 		}
 		g.muteUnreachable(postrouting)
@@ -86,6 +88,7 @@ func (g *gate) passed() *chain {
 		add(recheckZone.is(), drop)
 		add(checkZone.is(), goTo(g.take()))
 		add(g.asked.notIn(g.alive()), accept)
+		add(g.flow.in(g.unheard), accept)
 		add(g.asked.notIn(g.reaching), goTo(g.passedCutOff()))
 		add(g.canLoop(g.flow), goTo(g.take()))
 		add(goTo(g.copyLast()))
@@ -109,24 +112,31 @@ func (g *gate) copyLast() *chain {
 	})
 }
 
-// untranslated is for a query that neither kube-proxy nor a fallback backend took. Its
-// normal way ends at the daemon, so the filters on the way in are all that can judge it.
-func (g *gate) untranslated(opened *chain) {
-	delivered := g.step("untranslated", func(add func(...term)) {
-		if g.Tracked {
-			add(servedZone.is(), accept)
-		}
-		for _, ip := range g.ClusterIPs {
-			if g.has(ip) { // as kube-proxy does for a Service with no endpoints
-				add(g.daddr.is(ip.AsSlice()...), g.daddr.in(g.alive()), g.daddr.notIn(g.reaching), g.reject)
-			}
-		}
+// endsOnNode is for a query whose normal way ends on this node.
+func (g *gate) endsOnNode(opened *chain) {
+	toBackend := g.step("host_backend", func(add func(...term)) {
 		add(jump(g.learnSender()))
 		add(goTo(g.passed()))
 	})
-	g.spareUplinks(opened, g.is, toDNS)
+	// Neither kube-proxy nor a fallback backend took it, so it has come to the daemon.
+	untranslated := g.step("untranslated", func(add func(...term)) {
+		if g.Tracked {
+			add(servedZone.is(), accept)
+		}
+		if slices.ContainsFunc(g.ClusterIPs, g.has) {
+			// The Service has no endpoints, and kube-proxy would say so. Until the daemon
+			// knows, which a doubt sees to, the query is answered but proves nothing.
+			add(g.daddr.in(g.alive()), g.daddr.notIn(g.reaching), g.reject)
+			add(nfproto.in(g.proxied), recheckZone.is(), drop)
+			add(nfproto.in(g.proxied), g.query.keepIn(g.doubted, proofTime), accept)
+		}
+		// With no proxy, the filters on the way in are all that can judge it.
+		add(goTo(toBackend))
+	})
+	g.spareUplinks(opened, g.is)
 	for _, ip := range g.local {
-		opened.add(toDNS, to(ip), wasTo(ip), goTo(delivered))
+		opened.add(toDNS, to(ip), wasTo(ip), goTo(untranslated))
+		opened.addForDNSFlows(wasTo(ip), translated, goTo(toBackend))
 	}
 }
 

@@ -94,6 +94,8 @@ func (s Spec) clusterIP(ip netip.Addr) netip.Addr {
 	return netip.Addr{}
 }
 
+func (s Spec) fallsBackToService() bool { return strings.Contains(s.Source, "/") }
+
 // nodeLocal reports whether ip is known to be no Service's address.
 func (s Spec) nodeLocal(ip netip.Addr) bool {
 	clusterIP := s.clusterIP(ip)

@@ -20,9 +20,10 @@ const (
 	dynsetDelete  = 2      // NFT_DYNSET_OP_DELETE
 	statusDNAT    = 1 << 5 // IPS_DST_NAT
 	udpHeader     = 8
+	icmpHeader    = 8
 
-	flagSYN, flagRST, flagPSH, flagACK = 0x02, 0x04, 0x08, 0x10
-	originalDirection, replyDirection  = 0, 1
+	flagSYN, flagRST, flagACK         = 0x02, 0x04, 0x10
+	originalDirection, replyDirection = 0, 1
 )
 
 // Fields. Each loads register 1.
@@ -42,8 +43,19 @@ var (
 	tcpFlags = payload(expr.PayloadBaseTransportHeader, 13, 1)
 	// Of a DNS message over UDP.
 	recursionDesired = payload(expr.PayloadBaseTransportHeader, udpHeader+2, 1).masked(0x01)
-	rcode            = payload(expr.PayloadBaseTransportHeader, udpHeader+3, 1).masked(0x0f)
+	rcode            = rcodeAt(udpHeader)
 )
+
+func rcodeAt(message uint32) term {
+	return payload(expr.PayloadBaseTransportHeader, message+3, 1).masked(0x0f)
+}
+
+// tcpRcode is that of a message at the start of a segment whose header has that size.
+func tcpRcode(header uint32) term {
+	const lengthField = 2
+	words := payload(expr.PayloadBaseTransportHeader, 12, 1).masked(0xf0)
+	return join(words.is(byte(header/4)<<4), rcodeAt(header+lengthField))
+}
 
 // Matches.
 var (
@@ -61,7 +73,8 @@ var (
 	// Only the answer to a SYN for a closed port has sequence number 0.
 	refusal    = join(tcpFlags.is(flagRST|flagACK), sequence.is(word(0)...))
 	midstream  = tcpFlags.masked(flagSYN | flagACK).isNot(flagSYN)
-	pushing    = tcpFlags.masked(flagPSH).isNot(0)
+	reset      = tcpFlags.masked(flagRST).isNot(0)
+	flowless   = inState(expr.CtStateBitINVALID | expr.CtStateBitUNTRACKED)
 	failure    = join(udp, rcode.isNot(dns.RcodeSuccess), rcode.isNot(dns.RcodeNameError))
 	ethernet   = meta(expr.MetaKeyIIFTYPE).is(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...)
 	untracked  = inState(expr.CtStateBitUNTRACKED)
@@ -117,6 +130,8 @@ func addMark(bits uint32) term {
 }
 
 func hasMark(bits uint32) term { return mark.masked(word(bits)...).is(word(bits)...) }
+
+func lacksMark(bits uint32) term { return mark.masked(word(bits)...).isNot(word(bits)...) }
 
 func setMeta(key expr.MetaKey, value uint32) term {
 	return join(constant(word(value)), term{&expr.Meta{Key: key, Register: 1, SourceRegister: true}})
