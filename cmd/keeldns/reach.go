@@ -26,8 +26,12 @@ const (
 
 // reach decides whether the daemon is cut off from cluster DNS. The caller passes the time.
 type reach struct {
-	// heard is when a backend last counted as answering, and verified when a question was last put.
-	heard, verified time.Time
+	// silent is when no backend was first seen to answer, and is zero while one does.
+	silent time.Time
+	// verified is when a question was last put.
+	verified time.Time
+	// heard means that a backend has answered since the start.
+	heard bool
 	// refused means that the last question was refused, as by an ACL that lacks the node's address.
 	refused bool
 	// suspicious means that there is a reason to put one.
@@ -48,7 +52,10 @@ type reachSigns struct {
 // daemon that only serves from its cache, or has stepped aside, learns in no other way.
 func (r *reach) observe(now time.Time, signs reachSigns) (cutOff, verify bool) {
 	if signs.answering {
-		r.heard = now
+		r.heard = true
+		r.silent = time.Time{}
+	} else if r.silent.IsZero() {
+		r.silent = now
 	}
 	if signs.wins > r.last.wins {
 		r.refused = false
@@ -57,7 +64,7 @@ func (r *reach) observe(now time.Time, signs reachSigns) (cutOff, verify bool) {
 	failed := signs.failures > r.last.failures
 	onlyFailed := (failed || r.justFailed) && signs.wins == r.last.wins
 	r.justFailed = failed && !onlyFailed
-	cutOff = r.refused || now.Sub(r.heard) > stallTime
+	cutOff = r.refused || !signs.answering && (!r.heard || now.Sub(r.silent) > stallTime)
 	r.suspicious = r.suspicious || cutOff || onlyFailed || signs.doubts > r.last.doubts
 	r.last = signs
 	if !r.suspicious || now.Sub(r.verified) < verifyEvery {

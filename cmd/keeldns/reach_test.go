@@ -12,8 +12,9 @@ import (
 func TestReach(t *testing.T) {
 	for script, want := range map[string]string{
 		"..ww..........": "..............",
-		".d.d.d........": "..............",
-		".ddddddddddd..": "..VCCCCCCVCC..",
+		".d.dd.dd......": "..............",
+		"dd............": "VC.....v......",
+		".ddddddddddd..": "...VCCCCCCVC..",
 		".f............": ".v............",
 		".b............": "..v...........",
 		".bwbwbw.......": "..............",

@@ -52,13 +52,8 @@ func TestLivenessFailsWithAListener(t *testing.T) {
 		"udp on 127.0.0.1:253":    "ip daddr 127.0.0.1 udp dport 253",
 	} {
 		l.Nft(fmt.Sprintf("table inet fault { chain input { type filter hook input priority 0; %s reject; }; }", match))
-		health := make(chan error, 1)
-		go func() {
-			_, err := l.Get(nodelab.HealthAddress, "/health")
-			health <- err
-		}()
 		l.awaitRefusal(listener, "ready", "-live")
-		if <-health == nil {
+		if _, err := l.Get(nodelab.HealthAddress, "/health"); err == nil {
 			t.Errorf("/health passes without %s", listener)
 		}
 		l.Nft("delete table inet fault")

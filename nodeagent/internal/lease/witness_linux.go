@@ -22,9 +22,11 @@ const (
 type witnesses struct {
 	mark    uint32
 	waiting []int
+	// late means that they were waiting a round ago too. One round may be a mere stall.
+	late bool
 }
 
-// allAnswered reports on the last round, and starts the next. A witness that cannot ask
+// allAnswered is false if one has waited for two rounds. It starts the next round. A witness that cannot ask
 // at all has seen nothing amiss.
 func (w *witnesses) allAnswered(listener netip.AddrPort) bool {
 	w.waiting = slices.DeleteFunc(w.waiting, func(fd int) bool {
@@ -42,8 +44,11 @@ func (w *witnesses) allAnswered(listener netip.AddrPort) bool {
 				_ = unix.Sendto(fd, []byte(query), 0, sockaddr(listener)) // it is tried again next round
 			}
 		}
-		return false
+		wasLate := w.late
+		w.late = true
+		return !wasLate
 	}
+	w.late = false
 	for range witnessCount {
 		fd, err := markedSocket(listener, w.mark)
 		if err != nil {
