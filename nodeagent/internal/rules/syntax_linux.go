@@ -34,7 +34,6 @@ var (
 	iif      = meta(expr.MetaKeyIIF)
 	oif      = meta(expr.MetaKeyOIF)
 	iifName  = meta(expr.MetaKeyIIFNAME)
-	oifName  = meta(expr.MetaKeyOIFNAME)
 	priority = meta(expr.MetaKeyPRIORITY)
 	user     = meta(expr.MetaKeySKUID)
 	sport    = payload(expr.PayloadBaseTransportHeader, 0, 2)
