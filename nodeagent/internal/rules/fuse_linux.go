@@ -110,7 +110,7 @@ func (b *builder) trackedReplies() {
 
 func (g *gate) lightReply() *chain {
 	sampled := g.step("sampled_reply", func(add func(...term)) {
-		add(g.reply.in(g.replies), g.reply.keepIn(g.replies, tick()), tagWatched.set(), accept)
+		add(g.saddr.in(g.reaching), g.reply.in(g.replies), g.reply.keepIn(g.replies, tick()), tagWatched.set(), accept)
 		add(goTo(g.watchReply()))
 	})
 	return g.step("light_reply", func(add func(...term)) {

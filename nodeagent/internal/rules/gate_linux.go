@@ -63,8 +63,8 @@ type gateSets struct {
 	forwarded, allowed, doubted, turn, flipped string
 	// By query: the fuses of the other ways and of replies, and their bookkeeping.
 	looped, direct, replies, directTried, replied, queryRate, replyRate, copied string
-	// By query: it found no socket.
-	unheard string
+	// By query: it found no socket, and the daemon covers for the normal way.
+	unheard, covered string
 	// By family: kube-proxy is at work, and the course of an outage.
 	proxied, answering, waiting, hopeful string
 }
@@ -92,7 +92,7 @@ func gateSetsOf(f family) (names gateSets, sets []set) {
 		looped: byQuery("looped"), direct: byQuery("direct"), replies: byQuery("replies"),
 		directTried: byQuery("direct_tried"), replied: byQuery("replied"),
 		queryRate: byQuery("query_rate"), replyRate: byQuery("reply_rate"), copied: byQuery("copied"),
-		unheard: byQuery("unheard"), proxied: define("proxied", nftables.TypeNFProto),
+		unheard: byQuery("unheard"), covered: byQuery("covered"), proxied: define("proxied", nftables.TypeNFProto),
 		answering: define("answering", nftables.TypeNFProto), waiting: define("waiting", nftables.TypeNFProto),
 		hopeful: define("hopeful", nftables.TypeNFProto),
 	}
@@ -255,19 +255,15 @@ func (g *gate) admit() *chain {
 // longer allowed.
 func (g *gate) recheck() *chain {
 	copied := g.step("recheck_copy", func(add func(...term)) {
-		add(udp, g.canLoop(g.query), recheckZone.set(), goTo(g.copyFirst()))
+		add(g.query.notIn(g.replies), accept)
+		add(g.query.notIn(g.looped), accept)
+		add(g.cover())
+		add(udp, g.light(g.query, g.queryRate, g.looped))
+		add(udp, recheckZone.set(), tagCopy.set())
 		add(accept)
 	})
 	return g.step("recheck", func(add func(...term)) {
 		add(g.query.in(g.doubted), g.query.deleteFrom(g.allowed), back)
 		add(g.query.keepIn(g.turn, turnTime), g.query.keepIn(g.doubted, proofTime), g.sender.keepIn(g.checked, recheckTime), goTo(copied))
-	})
-}
-
-// copyFirst gives the daemon a copy before any filter has seen the query, which goes on.
-func (g *gate) copyFirst() *chain {
-	return g.step("copy_first", func(add func(...term)) {
-		add(g.light(g.query, g.queryRate, g.looped))
-		add(tagCopy.set(), accept)
 	})
 }

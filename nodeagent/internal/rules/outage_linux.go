@@ -14,6 +14,8 @@ const (
 	hopeTime = time.Second
 	// answerTime is how long one reply on the normal way keeps the daemon out of it.
 	answerTime = time.Minute
+	// coverTime is as long as a client waits.
+	coverTime = 5 * time.Second
 )
 
 // reachRenewal reads, from the RD bit of a self-query's reply, whether the daemon is cut off.
@@ -32,13 +34,15 @@ func (g *gate) startWaiting() term {
 	return join(nfproto.notIn(g.waiting), nfproto.keepIn(g.hopeful, hopeTime), nfproto.keepIn(g.waiting, proofTime))
 }
 
-// cutOff takes the place of the policy's check, which may fail for want of a backend.
+// cutOff takes the place of the policy's check, which may fail for want of a backend. It
+// lights no fuse, since a pod would have no other way to turn to.
 func (g *gate) cutOff() *chain {
 	proven := g.step("cut_off_proven", func(add func(...term)) {
 		// A connection cannot go both ways. It tries the normal one only if nothing else has.
 		add(tcp, nfproto.in(g.waiting), tagTake.set(), accept)
 		add(g.startWaiting())
-		add(udp, addMark(g.UpstreamMark), goTo(g.copyFirst()))
+		add(g.cover())
+		add(udp, addMark(g.UpstreamMark), tagCopy.set())
 	})
 	return g.step("cut_off", func(add func(...term)) {
 		add(nfproto.notIn(g.answering), g.sender.in(g.known), g.query.in(g.allowed), g.canLoop(g.query), goTo(proven))
@@ -85,17 +89,20 @@ func (b *builder) backendReplies() *chain {
 				add(tcp, tcpRcode(plainHeader).is(good), goTo(answered))
 				add(tcp, tcpRcode(withTimestamps).is(good), goTo(answered))
 			}
-			add(udp, g.daemonHasItToo(), drop)
+			add(udp, g.isCovered(), drop)
 		})))
 	}
 	return replies
 }
 
-// muteUnreachable keeps the normal way from failing a query that the daemon has too.
+// cover notes that the daemon has a copy of a query, or will take its SYN when it is sent again.
+func (g *gate) cover() term { return g.query.keepIn(g.covered, coverTime) }
+
+// muteUnreachable keeps the normal way from failing such a query.
 func (g *gate) muteUnreachable(postrouting *chain) {
-	postrouting.add(g.is, g.unreachable, g.quotedPort().is(port(DNSPort)...), returning, g.asked.in(g.alive()), g.daemonHasItToo(), drop)
+	postrouting.add(g.is, g.unreachable, g.quotedPort().is(port(DNSPort)...), returning, g.asked.in(g.alive()), g.isCovered(), drop)
 }
 
-func (g *gate) daemonHasItToo() term {
-	return join(nfproto.notIn(g.answering), g.flow.in(g.allowed), g.canLoop(g.flow))
+func (g *gate) isCovered() term {
+	return join(nfproto.notIn(g.answering), g.flow.in(g.allowed), g.flow.in(g.covered))
 }
