@@ -56,7 +56,7 @@ func waitForAnswers(t testing.TB, who answerer, loads ...*lab.Load) {
 					return nil
 				}
 			}
-			return fmt.Errorf("load %d has had no %d answers in a row from %s; the last other outcome: %+v", i, wanted, who, last)
+			return fmt.Errorf("load %d has had no %d answers in a row from %s; the last other outcome: %v", i, wanted, who, last)
 		})
 	}
 }
@@ -99,10 +99,14 @@ func askKeeldns(t testing.TB, from lab.Network, protocol, name string) (reply *d
 // ended waits for the lookups that the loads have sent from start until now, and returns them.
 func ended(t testing.TB, start time.Time, loads ...*lab.Load) (all lab.Lookups) {
 	t.Helper()
+	var counts []int
 	for _, load := range loads {
-		sent := load.Since(start)
+		counts = append(counts, len(load.Since(start)))
+	}
+	for i, load := range loads {
+		var sent lab.Lookups
 		lab.Eventually(t, func() error {
-			sent = load.Since(start)[:len(sent)]
+			sent = load.Since(start)[:counts[i]]
 			if slices.ContainsFunc(sent, func(l lab.Lookup) bool { return l.Took == 0 }) {
 				return errors.New("a lookup is still in flight")
 			}

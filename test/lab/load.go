@@ -65,6 +65,14 @@ type Lookup struct {
 	Recursive bool
 }
 
+// String describes the lookup and its outcome.
+func (l Lookup) String() string {
+	if l.Err != nil {
+		return l.Err.Error()
+	}
+	return fmt.Sprintf("%s over %v: answered in %v, with RA %t", l.Name, l.Kind, l.Took, l.Recursive)
+}
+
 // Load is traffic being sent, on a fixed schedule and without retries.
 type Load struct {
 	stop    context.CancelFunc
@@ -82,7 +90,7 @@ func (traffic Traffic) Start(t testing.TB) *Load {
 		traffic.Name, traffic.Want = "kubernetes.default.svc.cluster.local.", netip.MustParseAddr("10.96.0.1")
 	}
 	kept := openSocket(t, traffic.From, traffic.Server)
-	ctx, stop := context.WithTimeout(context.Background(), loadLimit)
+	ctx, stop := context.WithTimeout(t.Context(), loadLimit)
 	l := &Load{stop: stop, socket: kept}
 	t.Cleanup(func() { l.Stop() })
 	l.running.Go(func() {
