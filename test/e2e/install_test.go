@@ -20,11 +20,12 @@ func TestRemovalAndInstall(t *testing.T) {
 	_ = t.Run("narrowing the canary", narrowTheCanary) &&
 		t.Run("one node with one backend", s.oneNodeWithOneBackend) &&
 		t.Run("uninstall", uninstall) &&
+		t.Run("upgrade from the last release, and rollback", upgradeFromTheLastRelease) &&
 		t.Run("plain manifests", plainManifests) &&
 		t.Run("other modes", s.otherModes) &&
 		t.Run("first install with a wrong upstream", installAWrongUpstream) &&
 		t.Run("doctor before an install", doctorBeforeAnInstall) &&
-		t.Run("install with no values", installWithNoValues)
+		t.Run("install with no values, under policies", s.installWithNoValues)
 }
 
 const onlyNode2 = `nodeSelector.kubernetes\.io/hostname=node2`
@@ -59,8 +60,8 @@ func (s *scene) oneNodeWithOneBackend(t *testing.T) {
 
 func uninstall(t *testing.T) {
 	for _, node := range lab.Nodes() { // two of which have left the canary
-		if found := traces(t, node); len(found) != 3 {
-			t.Fatalf("before the removal, %s has only %q", node, found)
+		if found := traces(t, node); !slices.Equal(found, everyTrace) {
+			t.Fatalf("before the removal, %s has %q, want %q", node, found, everyTrace)
 		}
 	}
 	loads := startClients(t, clusterIP, lab.Nodes()...)
@@ -108,7 +109,7 @@ func installAWrongUpstream(t *testing.T) {
 	ended(t, time.Time{}, loads...).MustAllSucceed(t)
 }
 
-func installWithNoValues(t *testing.T) {
+func (s *scene) installWithNoValues(t *testing.T) {
 	// This pod starts on a node that has nothing of keeldns.
 	mustBeClean(t, lab.Node1)
 	cluster.Kubectl(t, "delete", "pod", unmodifiedPod(t, lab.Node1).Name)
@@ -123,14 +124,14 @@ func installWithNoValues(t *testing.T) {
 	if conf := cluster.Exec(t, early, "cat", "/etc/resolv.conf"); !strings.Contains(conf, "nameserver "+clusterIP.Addr().String()) {
 		t.Fatalf("the loads do not ask the pod's own nameserver:\n%s", conf)
 	}
-	loads := startClients(t, clusterIP, lab.Nodes()...)
-	waitForAnswers(t, fromClusterDNS, loads...)
+	pods := s.startPolicedClients(t)
 
 	helm(t, "install", "keeldns", chartDir)
 	waitForRollout(t, lab.Nodes()...)
-	waitForAnswers(t, fromKeeldns, loads...)
 	resolve()
-	ended(t, time.Time{}, loads...).MustAllSucceed(t)
+	_ = t.Run("no pod is worse off", pods.noPodIsWorseOff) &&
+		t.Run("a later denial takes effect", pods.aLaterDenialTakesEffect) &&
+		t.Run("restricted pods get the race", pods.restrictedPodsGetTheRace)
 }
 
 func mustReport(t *testing.T, report string, lines ...string) {
@@ -142,11 +143,15 @@ func mustReport(t *testing.T, report string, lines ...string) {
 	}
 }
 
-// traces lists the addresses and tables that keeldns has put on a host.
+// everyTrace is what the default chart puts on a node.
+var everyTrace = []string{"inet 10.96.0.10/", "inet 169.254.20.10/", "table arp keeldns", "table inet keeldns", "table ip keeldns"}
+
+// traces lists, sorted, the addresses and tables that keeldns has put on a host.
 func traces(t testing.TB, h lab.Host) []string {
 	t.Helper()
-	return regexp.MustCompile(`inet (169\.254\.\d+\.10|10\.96\.0\.10)/|table \w+ keeldns`).
+	found := regexp.MustCompile(`inet (169\.254\.\d+\.10|10\.96\.0\.10)/|table \w+ keeldns`).
 		FindAllString(cluster.Shell(t, h, "ip address; nft list tables"), -1)
+	return slices.Sorted(slices.Values(found))
 }
 
 func mustBeClean(t *testing.T, nodes ...lab.Host) {

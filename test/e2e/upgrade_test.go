@@ -1,0 +1,67 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"os/exec"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/test/lab"
+)
+
+// lastRelease is the commit that users upgrade from, and roll back to.
+const lastRelease = "5175c27"
+
+const releasedImage = "localhost/keeldns:" + lastRelease
+
+// loadLastRelease builds its image from the repository's history, and returns its chart.
+func loadLastRelease(t *testing.T) (chart string) {
+	t.Helper()
+	dir := t.TempDir()
+	for _, step := range []*exec.Cmd{
+		exec.Command("git", "-C", "../..", "archive", "--output", dir+"/source.tar", lastRelease),
+		exec.Command("tar", "-C", dir, "-xf", dir+"/source.tar"),
+		exec.Command("make", "-C", dir, "image", "VERSION="+lastRelease, "IMAGE="+releasedImage),
+	} {
+		if out, err := step.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %v\n%s", step, err, out)
+		}
+	}
+	cluster.Run(t, "import", dir+"/dist/keeldns.oci.tar")
+	return dir + "/deploy/chart"
+}
+
+// upgradeFromTheLastRelease needs a cluster without keeldns, and leaves one.
+func upgradeFromTheLastRelease(t *testing.T) {
+	const noPause = "rollout.minReadySeconds=0" // each chart replaces its pods in its default way
+	helm(t, "install", "keeldns", loadLastRelease(t), "--set", noPause+",image.tag="+lastRelease)
+	waitForRollout(t, lab.Nodes()...)
+	original := revision(t)
+	byClusterIP := startClients(t, clusterIP, lab.Nodes()...)
+	loads := slices.Concat(byClusterIP, startClients(t, linkLocal, lab.Nodes()...))
+	for _, node := range proxyNodes {
+		loads = append(loads, startStream(t, node.Network(), clusterIP))
+	}
+	waitForAnswers(t, fromKeeldns, loads...)
+
+	rollTo := func(image string, start func()) {
+		t.Helper()
+		since := time.Now()
+		start()
+		waitForRollout(t, lab.Nodes()...)
+		mustRunImage(t, image)
+		waitForAnswers(t, fromKeeldns, loads...)
+		ended(t, since, loads...).MustAllSucceed(t)
+	}
+	rollTo("localhost/keeldns:dev", func() { setValues(t, noPause) })
+	rollTo(releasedImage, func() { helm(t, "rollback", "keeldns", original) })
+
+	// The release's removal leaves the tables that were added since, as CHANGELOG.md says.
+	mustReport(t, helm(t, "uninstall", "keeldns"), "3 of 3 nodes are clean")
+	waitForAnswers(t, fromClusterDNS, byClusterIP...)
+	waitForNoObjects(t)
+	runPlainRemoval(t)
+	ended(t, time.Time{}, byClusterIP...).MustAllSucceed(t)
+}
