@@ -10,9 +10,11 @@ RACE = $(if $(CI)$(filter 1 darwin,$(shell go env CGO_ENABLED GOOS)),-race,$(war
 TEST_FILES = go list -f '{{$$p := .ImportPath}}{{range .TestGoFiles}}{{println $$p .}}{{end}}{{range .XTestGoFiles}}{{println $$p .}}{{end}}'
 # The packages with a test file that exists only under the e2e tag.
 E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } | sort | uniq -u | cut -d' ' -f1 | uniq)
-# What "make vm" runs: directories, and a pattern as for "go test -run".
-VM_PACKAGES ?= nodeagent/internal/rules nodeagent/internal/failopen test/node
-VM_RUN      ?= .
+# What "make vm" runs: directories, and patterns as for "go test -run" and "-skip". Its
+# processor is emulated, so the default is only the tests that depend most on the kernel.
+VM_PACKAGES ?= nodeagent/internal/rules nodeagent/internal/failopen test/node test/enforcer
+VM_RUN      ?= ^Test(Gate|Pod|Policies|WhatIsWritten|KernelThatLacks|DeathIsNoticed|RulesSurvive|Interception$$)
+VM_SKIP     ?= /manifest
 
 .PHONY: help build run test lint fuzz image manifests e2e vm bench compare failover drain failopen overload soak scale
 
@@ -31,7 +33,9 @@ test: ## Run the tests that need no privilege, with the race detector
 # The linter's cache holds absolute paths, so each checkout has its own.
 lint: ## Lint and vet all code, and compile the daemon for the other platforms
 	GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint golangci-lint run --build-tags e2e ./...
+	cd test/enforcer && GOLANGCI_LINT_CACHE=$(CURDIR)/.cache/lint golangci-lint run --build-tags e2e ./...
 	go vet -tags e2e ./...
+	go vet -C test/enforcer -tags e2e ./...
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -trimpath -o /dev/null ./cmd/keeldns
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -trimpath -o /dev/null ./cmd/keeldns
 
@@ -51,8 +55,8 @@ manifests: ## Render the plain manifests in deploy from the Helm chart
 e2e: image ## Run the tests that need root, those on a real cluster among them
 	go test -tags e2e -p 1 -count=1 -timeout 40m -v $(E2EFLAGS) $(E2E_PACKAGES)
 
-vm: ## Run the node tests on Debian's Linux 6.1, in qemu
-	TOOLS='$(TOOLS)' test/vm/test.sh '$(value VM_RUN)' $(VM_PACKAGES)
+vm: ## Run node tests, and a real policy enforcer, on Debian's Linux 6.1 in qemu
+	TOOLS='$(TOOLS)' VM_SKIP='$(VM_SKIP)' test/vm/test.sh '$(VM_RUN)' $(VM_PACKAGES)
 
 bench: ## Run the Go benchmarks of the hot path, for benchstat
 	go test -run '^$$' -bench . -benchmem -count 6 ./resolver/... ./health/...

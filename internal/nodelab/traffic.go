@@ -5,7 +5,9 @@ package nodelab
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 )
@@ -35,9 +37,17 @@ type Traffic struct {
 }
 
 // Send sends rate queries a second, from the clients in turn, whatever comes back.
-// It returns once the first of them have ended.
+// It returns once the first of them have ended. NODELAB_MAX_RATE caps the rate, for a
+// processor that is emulated.
 func (l *Lab) Send(rate int, timeout time.Duration, clients ...Client) *Traffic {
 	l.Helper()
+	if text := os.Getenv("NODELAB_MAX_RATE"); text != "" {
+		limit, err := strconv.Atoi(text)
+		if err != nil || limit < 1 {
+			l.Fatalf("NODELAB_MAX_RATE is %q, want a number of queries a second", text)
+		}
+		rate = min(rate, limit)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), longestTraffic)
 	t := &Traffic{lab: l, cancel: cancel}
 	t.queries.Go(func() {

@@ -2,20 +2,22 @@
 # Builds Go tests on this machine, and runs them in one guest of vm.sh.
 #
 #   test.sh PATTERN DIRECTORY...    PATTERN is as for "go test -run"
+#
+# VM_SKIP is as for "go test -skip".
 set -euo pipefail
 
 SELF=$(realpath "${BASH_SOURCE[0]}")
 HERE=$(dirname "$SELF")
 
-# in_guest BUILT PATTERN DIRECTORY...
+# in_guest BUILT SKIP PATTERN DIRECTORY...
 in_guest() {
-	local built=$1 pattern=$2 directory status=0
-	shift 2
-	export NODELAB_PROGRAMS=$built
+	local built=$1 skip=$2 pattern=$3 directory status=0
+	shift 3
+	export NODELAB_PROGRAMS=$built NODELAB_MAX_RATE=15
 	echo "Linux $(uname -r)"
 	for directory; do
 		SECONDS=0
-		if (cd "$directory" && "$built/tests/$directory/test" -test.v -test.run "$pattern"); then
+		if (cd "$directory" && "$built/tests/$directory/test" -test.v -test.run "$pattern" -test.skip "$skip"); then
 			echo "ok    $directory ${SECONDS}s"
 		else
 			echo "FAIL  $directory ${SECONDS}s"
@@ -37,7 +39,7 @@ on_host() {
 	for directory in "${@:2}"; do
 		go test -C "$directory" -c -tags e2e -o "$built/tests/$directory/test"
 	done
-	"$HERE/vm.sh" "$SELF" _guest "$built" "$@"
+	"$HERE/vm.sh" "$SELF" _guest "$built" "${VM_SKIP:-}" "$@"
 }
 
 case ${1:-}:$# in

@@ -88,10 +88,11 @@ trap 'rm -r "$job"' EXIT
 make_initramfs "$job/initramfs" >"$job/initramfs.cpio"
 make_command "$@" >"$job/command"
 
-timeout --foreground "$VM_SECONDS" qemu-system-x86_64 -accel tcg,thread=multi -cpu max -smp 2 -m 3072 \
+# The guest would distrust its TSC and ask an emulated device for the time, which is far slower.
+timeout --foreground "$VM_SECONDS" qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 3072 \
 	-nic none -display none -monitor none -serial stdio -no-reboot \
 	-kernel "$VM_KERNEL"/boot/vmlinuz-* -initrd "$job/initramfs.cpio" \
-	-append 'console=ttyS0 loglevel=0 panic=-1 mitigations=off' \
+	-append 'console=ttyS0 loglevel=0 panic=-1 mitigations=off tsc=reliable clocksource=tsc init_on_alloc=0 apparmor=0 audit=0' \
 	-virtfs local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap \
 	-virtfs "local,path=$job,mount_tag=job,security_model=none" </dev/null ||
 	die "qemu failed, or was ended after $VM_SECONDS seconds"
