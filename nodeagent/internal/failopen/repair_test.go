@@ -46,7 +46,7 @@ func TestDamageIsRepairedAndCounted(t *testing.T) {
 		script("flush chain inet keeldns fallback6"),
 		script("delete chain inet keeldns pod_fallback"),
 		script("insert rule inet keeldns prerouting udp dport { 53, 54 } drop"),
-		script("add chain inet keeldns output { policy drop; }"),
+		script("add chain inet keeldns output_first { policy drop; }"),
 		script("add chain inet keeldns stray { type filter hook input priority 0; policy drop; }"),
 		script("add table inet keeldns { flags dormant; }"),
 		replace("socket wildcard 0", "socket wildcard 1"),

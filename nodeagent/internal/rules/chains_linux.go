@@ -92,7 +92,7 @@ type builder struct {
 	// gates has one for each family of Local, or none if the kernel cannot have them.
 	gates []*gate
 
-	prerouting, input, outputFirst, output *chain
+	prerouting, input, output *chain
 }
 
 func build(spec Spec, features Features) []*table {
@@ -106,8 +106,7 @@ func build(spec Spec, features Features) []*table {
 	}
 	b.prerouting = b.hooked("prerouting", filterChain, unix.NF_INET_PRE_ROUTING, beforeConntrack)
 	b.input = b.hooked("input", filterChain, unix.NF_INET_LOCAL_IN, last)
-	b.outputFirst = b.hooked("output_first", filterChain, unix.NF_INET_LOCAL_OUT, first)
-	b.output = b.hooked("output", filterChain, unix.NF_INET_LOCAL_OUT, beforeConntrack)
+	b.output = b.hooked("output_first", filterChain, unix.NF_INET_LOCAL_OUT, first)
 
 	tables := []*table{b.table}
 	if features.Gate {
@@ -117,9 +116,9 @@ func build(spec Spec, features Features) []*table {
 		}
 	}
 	b.renewal()
+	b.ownReplies()
 	b.podQueries()
 	b.arrivals()
-	b.ownReplies()
 	b.interception(b.hostQueries())
 	b.fallback()
 	return append(tables, outsideTables(spec, features)...)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/google/nftables/expr"
+	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 )
 
@@ -43,7 +44,7 @@ func (g *gate) checkRoute(add func(...term)) {
 // copies sees copies through lo, and learns from them and from the direct way.
 func (b *builder) copies() {
 	setOut, arrived := b.chain("copy_sets_out"), b.chain("tagged_arrives")
-	b.outputFirst.add(anyTag, toHost, goTo(setOut))
+	b.output.add(anyTag, toHost, goTo(setOut))
 	b.input.add(anyTag, goTo(arrived))
 	for _, g := range b.gates {
 		setOut.add(g.is, g.disguise(), tagLooped.set(), setMeta(expr.MetaKeyMARK, 0))
@@ -57,12 +58,17 @@ func (b *builder) copies() {
 // ownReplies does not look at the lease: a daemon that is leaving still answers.
 func (b *builder) ownReplies() {
 	replies, own := b.chain("replies"), b.chain("own_replies")
-	b.outputFirst.add(fromDNS, jump(replies))
+	b.output.add(fromDNS, jump(replies))
+	for _, g := range b.gates {
+		for _, ip := range g.local {
+			replies.add(from(ip), udp, offHost, goTo(g.udpReply()))
+		}
+	}
 	for _, ip := range b.Local {
 		replies.add(from(ip), goTo(own))
 	}
 	for _, g := range b.gates {
-		own.add(g.is, offHost, goTo(g.replySetsOut()))
+		own.add(g.is, tcp, offHost, goTo(g.tcpReply()))
 	}
 	own.add(offHost, accept)
 	b.hostReplies(own)
@@ -75,26 +81,32 @@ func (b *builder) ownReplies() {
 	// A filter that rejects a copy or a trial, like a port that has just closed, would fail a
 	// query that is answered another way. And a copy's error would go to its false address.
 	for _, ip := range b.Local {
-		b.outputFirst.add(quotesQueryTo(ip), offHost, flowless, drop)
+		b.output.add(quotesQueryTo(ip), offHost, flowless, drop)
 		if b.Tracked {
-			b.outputFirst.add(quotesQueryTo(ip), offHost, servedZone.is(), drop)
+			b.output.add(quotesQueryTo(ip), offHost, servedZone.is(), drop)
 		}
 	}
 }
 
-func (g *gate) replySetsOut() *chain {
-	return g.step("reply_sets_out", func(add func(...term)) {
-		add(tcp, reset, flowless, concat(oif, g.daddr).notIn(g.links), drop) // of a copy that was rejected
-		// Only a connection that came by the looped way is unknown to conntrack.
-		add(tcp, dport.is(port(trialPort)...), notrack, goTo(g.watchReply()))
-		add(tcp, g.reply.in(g.replies), notrack, goTo(g.lightReply()))
-		add(tcp, accept)
-		add(failure, jump(g.muteFailure()))
+func (g *gate) udpReply() *chain {
+	return g.step("udp_reply", func(add func(...term)) {
+		add(rcode.isNot(dns.RcodeSuccess), rcode.isNot(dns.RcodeNameError), jump(g.muteFailure()))
 		if g.Tracked {
-			add(g.claim())
-		} else {
-			add(g.claim(), goTo(g.lightReply()))
+			add(g.claim(), accept)
+			return
 		}
+		add(g.claim(), g.sampleReply())
+		add(accept)
+	})
+}
+
+// tcpReply untracks only a connection that came by the looped way, and so is unknown to conntrack.
+func (g *gate) tcpReply() *chain {
+	return g.step("tcp_reply", func(add func(...term)) {
+		add(tcp, reset, flowless, concat(oif, g.daddr).notIn(g.links), drop) // of a copy that was rejected
+		add(tcp, dport.is(port(trialPort)...), notrack, goTo(g.watchReply()))
+		add(g.reply.in(g.replies), notrack, g.sampleReply())
+		add(accept)
 	})
 }
 
@@ -104,24 +116,24 @@ func (b *builder) trackedReplies() {
 	for _, g := range b.gates {
 		reply := join(g.is, udp, fromDNS, offHost, servedZone.is())
 		tracked.add(reply, returning, g.reply.in(g.direct), g.light(g.reply, g.replyRate, g.direct), tagWatched.set())
-		tracked.add(reply, outbound, goTo(g.lightReply()))
+		tracked.add(reply, outbound, g.sampleReply())
 	}
 }
 
-func (g *gate) lightReply() *chain {
+// sampleReply goes on to light the fuse, unless the pod is over the limit.
+func (g *gate) sampleReply() term {
 	sampled := g.step("sampled_reply", func(add func(...term)) {
 		add(g.saddr.in(g.reaching), g.reply.in(g.replies), g.reply.keepIn(g.replies, tick()), tagWatched.set(), accept)
 		add(goTo(g.watchReply()))
 	})
-	return g.step("light_reply", func(add func(...term)) {
-		add(g.reply.within(g.replyRate, fuseRate, fuseBurst), goTo(sampled))
-	})
+	return join(g.reply.within(g.replyRate, fuseRate, fuseBurst), goTo(sampled))
 }
 
 // watchReply is for a reply that would be the first proof.
 func (g *gate) watchReply() *chain {
 	return g.step("watch_reply", func(add func(...term)) {
 		add(tagWatched.set(), g.reply.keepIn(g.replied, AskedTime))
+		add(accept)
 	})
 }
 

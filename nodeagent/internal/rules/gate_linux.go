@@ -62,7 +62,7 @@ type gateSets struct {
 	// By query: what the filters say on the normal way.
 	forwarded, allowed, doubted, turn, flipped string
 	// By query: the fuses of the other ways and of replies, and their bookkeeping.
-	looped, direct, replies, directTried, replied, queryRate, replyRate, copied string
+	looped, direct, replies, directTried, replied, queryRate, directRate, replyRate, copied string
 	// By query: it found no socket, and the daemon covers for the normal way.
 	unheard, covered string
 	// By family: kube-proxy is at work, and the course of an outage.
@@ -91,7 +91,7 @@ func gateSetsOf(f family) (names gateSets, sets []set) {
 		turn: byQuery("turn"), flipped: byQuery("flipped"),
 		looped: byQuery("looped"), direct: byQuery("direct"), replies: byQuery("replies"),
 		directTried: byQuery("direct_tried"), replied: byQuery("replied"),
-		queryRate: byQuery("query_rate"), replyRate: byQuery("reply_rate"), copied: byQuery("copied"),
+		queryRate: byQuery("query_rate"), directRate: byQuery("direct_rate"), replyRate: byQuery("reply_rate"), copied: byQuery("copied"),
 		unheard: byQuery("unheard"), covered: byQuery("covered"), proxied: define("proxied", nftables.TypeNFProto),
 		answering: define("answering", nftables.TypeNFProto), waiting: define("waiting", nftables.TypeNFProto),
 		hopeful: define("hopeful", nftables.TypeNFProto),
@@ -118,12 +118,18 @@ func newGate(b *builder, f family) *gate {
 }
 
 // step returns the family's chain of that name, and has fill write it the first time.
-// Each rule names the family, without which nft(8) could not print it.
+// A rule that uses an address names the family, without which nft(8) could not print it.
 func (g *gate) step(name string, fill func(add func(...term))) *chain {
 	if g.steps[name] == nil {
 		c := g.chain(name + g.suffix)
 		g.steps[name] = c
-		fill(func(terms ...term) { c.add(g.is, join(terms...)) })
+		fill(func(terms ...term) {
+			whole := join(terms...)
+			if whole.usesAddress() {
+				whole = join(g.is, whole)
+			}
+			c.add(whole)
+		})
 	}
 	return g.steps[name]
 }
@@ -132,13 +138,13 @@ func (g *gate) step(name string, fill func(add func(...term))) *chain {
 func (b *builder) podQueries() {
 	queries := b.chain("pod_queries")
 	b.prerouting.add(udp, toDNS, goTo(queries))
+	for _, g := range b.gates { // lo is no Ethernet link, so the host is no sender
+		queries.add(g.is, g.daddr.in(g.reaching), g.sender.in(g.checked), b.listening, goTo(g.serve()))
+	}
 	queries.add(fromHost, goTo(b.hostArrivals()))
 	if b.gates == nil {
 		b.noteAsking(queries)
 		return
-	}
-	for _, g := range b.gates {
-		queries.add(g.is, g.daddr.in(g.reaching), g.sender.in(g.checked), b.listening, goTo(g.serve()))
 	}
 	b.spareUplinks(queries)
 	for _, g := range b.gates {
@@ -150,6 +156,7 @@ func (b *builder) podQueries() {
 	// A SYN must meet conntrack first, to end any earlier flow from the same port.
 	tracked := b.hooked("prerouting_tracked", filterChain, unix.NF_INET_PRE_ROUTING, afterConntrack)
 	segments := b.chain("pod_segments")
+	tracked.add(untracked, accept)
 	tracked.add(tcp, toDNS, fromPod, goTo(segments))
 	segments.add(tcp, opening, goTo(queries))
 	b.spareUplinks(segments)
@@ -180,7 +187,7 @@ func (b *builder) noteAsking(queries *chain) {
 func (f family) askingKey() term { return concat(iif, f.saddr, f.daddr, l4proto) }
 
 // canLoop matches if both a copy and the reply to it get through.
-func (g *gate) canLoop(key term) term { return join(key.in(g.replies), key.in(g.looped)) }
+func (g *gate) canLoop(key term) term { return key.in(g.replies).in(g.looped) }
 
 // claim keeps a pod's UDP packet apart from any flow that was translated while
 // the daemon was away. That is why a client that keeps one source port is pinned
@@ -202,19 +209,17 @@ func (b *builder) claimed() term {
 // serve is for an allowed pod. With no way to the daemon, its query goes the normal one.
 func (g *gate) serve() *chain {
 	return g.step("serve", func(add func(...term)) {
-		sampled := g.step("direct_sampled", func(add func(...term)) {
+		direct := g.step("direct", func(add func(...term)) {
 			g.checkRoute(add)
 			add(g.query.keepIn(g.direct, tick()), tagWatched.set())
-		})
-		direct := g.step("direct", func(add func(...term)) {
-			add(g.query.within(g.queryRate, fuseRate, fuseBurst), jump(sampled))
 			add(g.claim())
 		})
-		if g.Tracked { // its replies have the same fuse
-			add(udp, g.query.in(g.direct), goTo(direct))
-		} else {
-			add(udp, g.query.in(g.direct), g.query.in(g.replies), goTo(direct))
+		proven := g.query.in(g.direct)
+		if !g.Tracked { // where replies have the same fuse
+			proven = proven.in(g.replies)
 		}
+		add(proven.beyond(g.directRate, fuseRate, fuseBurst), g.claim(), accept)
+		add(proven, goTo(direct))
 		g.checkRoute(add)
 		add(g.query.notIn(g.replies), accept)
 		add(g.query.notIn(g.looped), accept)

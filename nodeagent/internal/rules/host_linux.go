@@ -52,7 +52,6 @@ func (b *builder) hostQueries() *chain {
 	b.sets = append(b.sets, set{name: setStreams, key: nftables.TypeInetService, size: 1<<16 - 1})
 	queries, own := b.chain("host_queries"), b.chain("own_queries")
 	b.output.add(toDNS, mark.isNot(word(b.UpstreamMark)...), jump(queries))
-	queries.add(tagLooped.is(), accept)
 	for _, ip := range b.Local {
 		queries.add(to(ip), goTo(own))
 	}

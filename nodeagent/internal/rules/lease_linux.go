@@ -26,7 +26,7 @@ func (b *builder) renewal() {
 		set{name: ipv6.alive(), key: ipv6.addressType, size: smallSet},
 		set{name: setIntercepting, key: nftables.TypeNFProto, size: smallSet})
 	renew := b.chain("renew")
-	b.input.add(udp, toLease, fromHost, goTo(renew))
+	b.input.add(fromHost, udp, toLease, goTo(renew))
 	renew.add(l4proto.in(setBypass), accept)
 	for _, l := range b.Listeners {
 		renew.add(from(l.Addr()), sport.is(port(l.Port())...), nfproto.keepIn(setIntercepting, LeaseTime))

@@ -30,6 +30,7 @@ func (b *builder) normalWay(backendReplies *chain) {
 	b.spareUplinks(entering)
 	b.spareUplinks(forwarded)
 	b.watchedReplies(postrouting)
+	postrouting.add(untracked, accept)
 	postrouting.addForDNSFlows(goTo(leaving))
 	leaving.add(returning, translated, goTo(backendReplies)) // of one on the host's network
 	for _, g := range b.gates {

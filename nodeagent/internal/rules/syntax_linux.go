@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/google/nftables/expr"
-	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 )
 
@@ -74,7 +73,6 @@ var (
 	midstream  = tcpFlags.masked(flagSYN | flagACK).isNot(flagSYN)
 	reset      = tcpFlags.masked(flagRST).isNot(0)
 	flowless   = inState(expr.CtStateBitINVALID | expr.CtStateBitUNTRACKED)
-	failure    = join(udp, rcode.isNot(dns.RcodeSuccess), rcode.isNot(dns.RcodeNameError))
 	ethernet   = meta(expr.MetaKeyIIFTYPE).is(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)...)
 	untracked  = inState(expr.CtStateBitUNTRACKED)
 	outbound   = ct(expr.CtKeyDIRECTION).is(originalDirection)
@@ -176,6 +174,7 @@ func (t term) masked(mask ...byte) term {
 	return join(t, term{&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))}})
 }
 
+// in leaves the key loaded, for another set.
 func (t term) in(set string) term {
 	return join(t, term{&expr.Lookup{SourceRegister: 1, SetName: set}})
 }
@@ -190,11 +189,29 @@ func (t term) keepIn(set string, timeout time.Duration) term {
 	return join(t, term{&expr.Dynset{SrcRegKey: 1, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: timeout}})
 }
 
-// within matches while the packets with this key keep to a rate.
+// within matches while the packets with this key keep to a rate, and beyond while they do not.
 func (t term) within(set string, perSecond uint64, burst uint32) term {
+	return t.limit(set, &expr.Limit{Rate: perSecond, Burst: burst})
+}
+
+func (t term) beyond(set string, perSecond uint64, burst uint32) term {
+	return t.limit(set, &expr.Limit{Rate: perSecond, Burst: burst, Over: true})
+}
+
+// limit is given to an element when it is made, so a set can have only one kind.
+func (t term) limit(set string, limit *expr.Limit) term {
 	const idle = 10 * time.Second // after which a key is forgotten
-	limit := &expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst}
+	limit.Type = expr.LimitTypePkts
+	limit.Unit = expr.LimitTimeSecond
 	return join(t, term{&expr.Dynset{SrcRegKey: 1, SetName: set, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: idle, Exprs: []expr.Any{limit}}})
+}
+
+func (t term) usesAddress() bool {
+	return slices.ContainsFunc(t, func(e expr.Any) bool {
+		field, isPayload := e.(*expr.Payload)
+		_, ofFlow := e.(*ctAddress)
+		return ofFlow || isPayload && field.Base == expr.PayloadBaseNetworkHeader
+	})
 }
 
 func (t term) deleteFrom(set string) term {
