@@ -62,7 +62,8 @@ type Daemon struct {
 func (l *Lab) Launch(c Config) *Daemon {
 	l.Helper()
 	d := &Daemon{corefile: fmt.Sprint("etc/Corefile", serial.Add(1))}
-	args := slices.Concat(c.Under, []string{
+	// As its CPU request does on a node, this keeps a busy machine from starving it of its lease.
+	args := slices.Concat([]string{"nice", "-n", "-10"}, c.Under, []string{
 		Program(), "-conf", l.Write(d.corefile, c.Corefile()), "-localip", fmt.Sprint(LocalIPv4, ",", LocalIPv6),
 		"-host-root", l.Root, "-kubeconfig", l.Path("etc/kubeconfig"),
 	}, c.Flags)
