@@ -91,6 +91,10 @@ func Renew(ctx context.Context, wished func() Wish, mark uint32, report func(err
 			if err := senders[l].send(packet); err != nil {
 				errs = errors.Join(errs, fmt.Errorf("query %s: %w", l, err))
 			}
+			// Instances share the source port too, and one of them gets all the replies.
+			if senders[l].replies != 1 {
+				witnesses.suspect()
+			}
 		}
 		report(errs)
 	}
@@ -104,6 +108,8 @@ type sender struct {
 	to   netip.AddrPort
 	mark uint32
 	fd   int
+	// replies came between the last two queries.
+	replies int
 }
 
 func (s *sender) send(packet []byte) error {
@@ -116,7 +122,7 @@ func (s *sender) send(packet []byte) error {
 	// Only the kernel needs the replies, but left unread they would show in the
 	// node's statistics as receive errors.
 	var discard [1]byte
-	for range maxDrain {
+	for s.replies = 0; s.replies < maxDrain; s.replies++ {
 		if _, err := unix.Read(s.fd, discard[:]); err != nil {
 			break
 		}

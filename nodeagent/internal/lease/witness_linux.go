@@ -13,6 +13,9 @@ const (
 	witnessCount = 3
 	// witnessRepeats tells a hung instance from a packet that a flood crowded out.
 	witnessRepeats = 3
+	// New witnesses ask in every round for alertRounds after a sign of another instance.
+	// Otherwise they ask in one of idleRounds, since they cost more than all else at rest.
+	alertRounds, idleRounds = 8, 32
 )
 
 // witnesses find an instance that has hung while it shares our port. The kernel shares
@@ -24,7 +27,12 @@ type witnesses struct {
 	waiting []int
 	// late means that they were waiting a round ago too. One round may be a mere stall.
 	late bool
+	// alert and idle count down the rounds of each kind.
+	alert, idle int
 }
+
+// suspect notes a sign of another instance.
+func (w *witnesses) suspect() { w.alert = alertRounds }
 
 // allAnswered is false if one has waited for two rounds. It starts the next round. A witness that cannot ask
 // at all has seen nothing amiss.
@@ -44,11 +52,17 @@ func (w *witnesses) allAnswered(listener netip.AddrPort) bool {
 				_ = unix.Sendto(fd, []byte(query), 0, sockaddr(listener)) // it is tried again next round
 			}
 		}
+		w.suspect()
 		wasLate := w.late
 		w.late = true
 		return !wasLate
 	}
 	w.late = false
+	w.alert = max(w.alert-1, 0)
+	w.idle = (w.idle + 1) % idleRounds
+	if w.alert == 0 && w.idle != 0 {
+		return true
+	}
 	for range witnessCount {
 		fd, err := markedSocket(listener, w.mark)
 		if err != nil {
