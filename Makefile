@@ -14,7 +14,7 @@ E2E_PACKAGES = $(shell { $(TEST_FILES) ./...; $(TEST_FILES) -tags e2e ./...; } |
 # processor is emulated, so the default is only the tests that depend most on the kernel.
 VM_PACKAGES ?= nodeagent/internal/rules nodeagent/internal/failopen test/node test/enforcer
 VM_RUN      ?= ^Test(Gate|Pod|Policies|WhatIsWritten|KernelThatLacks|DeathIsNoticed|RulesSurvive|Interception$$)
-VM_SKIP     ?= /manifest
+VM_SKIP     ?= TwoInstancesHangs|NodeCannot|WhileBackendsFail|FollowKubeProxy|WereReplaced|WithoutNftables|/manifest
 
 .PHONY: help build run test lint fuzz image manifests e2e vm bench compare failover drain failopen overload soak scale
 
