@@ -9,7 +9,6 @@ package cache
 import (
 	"cmp"
 	"hash/maphash"
-	"math/bits"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,6 +53,8 @@ type Policy struct {
 	PrefetchPercent int
 	// FollowOrder learns which names' addresses upstream rotates.
 	FollowOrder bool
+	// MaxSlots, unless 0, is the most entries that the tables are sized for.
+	MaxSlots int
 }
 
 // ClassPolicy is the part of a Policy that differs by class.
@@ -73,14 +74,14 @@ type Cache struct {
 	_       [64]byte // keeps writers off the readers' cache line
 	mu      sync.Mutex
 	classes [2]fifos
+	budget  atomic.Pointer[Budget] // nil unless it shares one
 }
 
 // New returns an empty cache.
 func New(p Policy) *Cache {
-	entries := min(p.Classes[Success].Capacity+p.Classes[Denial].Capacity, maxBuckets-1)
-	c := &Cache{policy: p, seed: maphash.MakeSeed(), buckets: make([]atomic.Pointer[entry], 1<<bits.Len(uint(entries)))}
+	c := &Cache{policy: p, seed: maphash.MakeSeed(), buckets: make([]atomic.Pointer[entry], p.buckets())}
 	for i := range c.classes {
-		c.classes[i].init(p.Classes[i].Capacity)
+		c.classes[i].init(p.Classes[i].Capacity, p.MaxSlots)
 	}
 	return c
 }

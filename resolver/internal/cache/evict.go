@@ -2,6 +2,7 @@ package cache
 
 import (
 	"hash/maphash"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,24 +20,36 @@ const (
 	largeWeight = 4
 
 	maxUses = 3
+	// maxLoad is the most entries of one class to a slot, where MaxSlots has made
+	// the table smaller than the capacity asks for. It keeps the chains short.
+	maxLoad = 8
 )
 
 // fifos is the eviction order of one class, after S3-FIFO (Yang et al., SOSP
 // 2023). New entries pass through a small queue, and only those used while there
 // reach the main one, so names that are asked for once never displace hot ones.
 type fifos struct {
-	small, main          queue
-	maxEntries, maxBytes int
+	small, main queue
+	maxEntries  int
+	maxBytes    int64
 	// ghosts holds fingerprints of keys lately dropped from the small queue. One
 	// that comes back was not junk, and goes straight to the main queue.
 	ghosts    []uint32
 	evictions uint64
 }
 
-func (f *fifos) init(capacity int) {
-	f.maxEntries, f.maxBytes = capacity, max(capacity*BytesPerEntry, MinBytes)
-	f.ghosts = make([]uint32, min(max(capacity, 1), maxBuckets))
+func (f *fifos) init(capacity, maxSlots int) {
+	f.ghosts = make([]uint32, ghostSlots(capacity, maxSlots))
+	f.maxEntries = capacity
+	if maxSlots > 0 {
+		f.maxEntries = min(capacity, maxSlots*maxLoad)
+	}
+	f.maxBytes = max(int64(capacity)*BytesPerEntry, MinBytes)
 }
+
+func (f *fifos) entries() int { return f.small.entries + f.main.entries }
+
+func (f *fifos) weight() int64 { return f.small.weight.Load() + f.main.weight.Load() }
 
 func (f *fifos) queueOf(e *entry) *queue {
 	if e.inMain {
@@ -58,36 +71,79 @@ func (c *Cache) fingerprint(e *entry) uint32 {
 // evict brings f back within its bounds.
 func (c *Cache) evict(f *fifos, now time.Duration) {
 	// Readers keep marking entries as used, so second chances must be counted.
-	chances := (f.small.entries + f.main.entries) * maxUses
-	for f.small.entries+f.main.entries > f.maxEntries || f.small.weight+f.main.weight > f.maxBytes {
+	chances := f.entries() * maxUses
+	for f.entries() > f.maxEntries || f.weight() > f.maxBytes {
 		from := &f.main
-		if f.main.entries == 0 || f.small.entries > max(f.maxEntries/10, 1) || f.small.weight > f.maxBytes/10 {
+		if f.main.entries == 0 || f.small.entries > max(f.maxEntries/10, 1) || f.small.weight.Load() > f.maxBytes/10 {
 			from = &f.small
 		}
-		e := from.oldest
-		if uses := e.uses.Load(); uses > 0 && chances > 0 && e.usable(now) {
+		if c.advance(f, from, chances > 0, now) {
 			chances--
-			e.uses.Store(uses - 1)
-			from.unlink(e)
-			e.inMain = true
-			f.main.push(e)
-			continue
 		}
-		if from == &f.small {
-			fingerprint := c.fingerprint(e)
-			*f.ghost(fingerprint) = fingerprint
-		}
-		f.evictions++
-		c.remove(e)
 	}
 }
 
-type queue struct {
-	oldest, newest         *entry
-	entries, bytes, weight int
+// shed takes about so many bytes out of one of f's queues. What has been used in the
+// small queue moves to the main one, and counts as taken.
+func (c *Cache) shed(f *fifos, from *queue, bytes int64, now time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	chances := from.entries * maxUses
+	target := max(from.weight.Load()-bytes, 0)
+	for from.weight.Load() > target {
+		if c.advance(f, from, chances > 0, now) {
+			chances--
+		}
+	}
 }
 
-func (e *entry) weight() int { return e.size() + (largeWeight-1)*max(e.size()-largeEntry, 0) }
+// advance evicts the oldest entry of a queue. If that has been used and may be spared,
+// it goes to the end of the main queue instead.
+func (c *Cache) advance(f *fifos, from *queue, maySpare bool, now time.Duration) (spared bool) {
+	e := from.oldest
+	if uses := e.uses.Load(); uses > 0 && maySpare && e.usable(now) {
+		e.uses.Store(uses - 1)
+		from.unlink(e)
+		e.inMain = true
+		f.main.push(e)
+		return true
+	}
+	if from == &f.small {
+		fingerprint := c.fingerprint(e)
+		*f.ghost(fingerprint) = fingerprint
+	}
+	f.evictions++
+	c.remove(e)
+	return false
+}
+
+type queue struct {
+	oldest, newest *entry
+	entries, bytes int
+	// weight is read without the cache's lock, by the [Budget].
+	weight atomic.Int64
+	// total, unless nil, is the weight of all the queues that share the budget.
+	total *atomic.Int64
+}
+
+func (e *entry) weight() int64 {
+	return int64(e.size() + (largeWeight-1)*max(e.size()-largeEntry, 0))
+}
+
+func (q *queue) addWeight(weight int64) {
+	q.weight.Add(weight)
+	if q.total != nil {
+		q.total.Add(weight)
+	}
+}
+
+// countIn moves q's weight to another total, which may be nil.
+func (q *queue) countIn(total *atomic.Int64) {
+	weight := q.weight.Load()
+	q.addWeight(-weight)
+	q.total = total
+	q.addWeight(weight)
+}
 
 func (q *queue) push(e *entry) {
 	e.older, e.newer = q.newest, nil
@@ -99,7 +155,7 @@ func (q *queue) push(e *entry) {
 	q.newest = e
 	q.entries++
 	q.bytes += e.size()
-	q.weight += e.weight()
+	q.addWeight(e.weight())
 }
 
 func (q *queue) unlink(e *entry) {
@@ -116,5 +172,5 @@ func (q *queue) unlink(e *entry) {
 	e.older, e.newer = nil, nil
 	q.entries--
 	q.bytes -= e.size()
-	q.weight -= e.weight()
+	q.addWeight(-e.weight())
 }

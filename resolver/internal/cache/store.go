@@ -27,6 +27,7 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	e.backup = backup
 	enabled := c.enabled(e)
 
+	defer c.fitBudget(now)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.find(k, e.hash)
@@ -100,6 +101,7 @@ func (c *Cache) StoreLocal(key wire.Key, a *wire.Answer, now time.Duration) {
 	}
 	e.ttl, e.expires = ttl, now+time.Duration(ttl)*time.Second
 	e.refreshAfter.Store(int64(e.expires))
+	defer c.fitBudget(now)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.put(e, c.find(k, e.hash), now)
