@@ -22,7 +22,7 @@ func attachFunc(t *testing.T, ips ...string) func() error {
 }
 
 func hostState(node *netlab.Namespace) string {
-	return node.Run("sh", "-ec", "ip -o addr; ip route show table all; ip -6 route show table all; nft -s list ruleset")
+	return node.Routing() + node.Run("nft", "-s", "list", "ruleset")
 }
 
 func TestCleanupUndoesAttachAndNothingElse(t *testing.T) {

@@ -4,7 +4,6 @@ package doctor
 
 import (
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
@@ -23,8 +22,7 @@ var nodeChecks = []string{"nameservers", "loops", "ports", "addresses", "kernel"
 
 // state leaves out the IPv6 link-local addresses, which the kernel adds in its own time.
 func (l *lab) state() string {
-	text := l.Node.Run("sh", "-ec", `ip -o addr; ip route; ip rule; nft list ruleset; find "$0"`, l.Root)
-	return strings.Join(slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return strings.Contains(line, "fe80::") }), "\n")
+	return l.Node.Routing() + l.Node.Run("sh", "-ec", `nft list ruleset; find "$0"`, l.Root)
 }
 
 func TestHealthyNode(t *testing.T) {

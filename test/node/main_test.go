@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
@@ -67,18 +68,17 @@ func (l lab) awaitRefusal(reason string, command ...string) {
 	})
 }
 
-// state describes the node's network and its run directory. It leaves out the
-// IPv6 link-local addresses, which the kernel adds in its own time.
+// state describes the node's network and its run directory.
 func (l lab) state() string {
 	l.Helper()
-	text := l.Node.Run("sh", "-ec", `ip -o addr; ip route show table all; ip rule; nft --stateless --terse list ruleset; find "$0"`, l.Path("run"))
-	return strings.Join(slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return strings.Contains(line, "fe80::") }), "\n")
+	return l.Node.Routing() + l.Node.Run("sh", "-ec", `nft --stateless --terse list ruleset; find "$0"`, l.Path("run"))
 }
 
 func (l lab) wantState(want string) {
 	l.Helper()
 	if got := l.state(); got != want {
-		l.Errorf("the node has:\n%s\nand had:\n%s", got, want)
+		diff := cmp.Diff(strings.Split(want, "\n"), strings.Split(got, "\n"))
+		l.Errorf("the node has changed (-before +after):\n%s", diff)
 	}
 }
 

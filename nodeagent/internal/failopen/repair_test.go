@@ -108,8 +108,7 @@ func TestCleanupRestoresTheHost(t *testing.T) {
 	cfg, nameservers := l.intercepting("daemon")
 	takenOver, host := l.clients(clusterIPs...), l.clientsIn("host", l.node, nameservers...)
 	state := func() string {
-		// The kernel adds link-local IPv6 addresses in its own time.
-		return l.node.Run("sh", "-ec", "{ ip -o addr; ip route show table all; nft list ruleset; conntrack -L -p udp -w 53; } | grep -v -e fe80:: -e ff00::")
+		return l.node.Routing() + l.node.Run("sh", "-ec", "nft list ruleset; conntrack -L -p udp -w 53")
 	}
 	before := state()
 	d := l.start(cfg)
