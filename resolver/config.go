@@ -51,6 +51,8 @@ type Block struct {
 	// Timeouts apply to every TCP connection on the addresses of Routes. Where
 	// blocks share an address, the last to give a value sets it.
 	Timeouts Timeouts
+	// Relay is nil unless the block answers for a server that the host has addressed.
+	Relay *Relay
 }
 
 // Timeouts bound a client's TCP connection. A zero field takes the default.

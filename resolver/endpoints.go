@@ -104,6 +104,7 @@ func (r *Resolver) timeouts(e *endpoint) (t listen.Timeouts) {
 
 func (r *Resolver) serve(opened []*endpoint) {
 	for _, e := range r.endpoints {
+		e.setRelay()
 		if e.listener != nil {
 			e.listener.SetTimeouts(r.timeouts(e))
 		}

@@ -54,6 +54,7 @@ type Resolver struct {
 	conns     *listen.Conns
 	metrics   *metrics
 	plugins   *pluginMetrics
+	relays    *relays
 	// tap, unless nil, is shown every reply that is counted. It must not block.
 	tap atomic.Pointer[func(sighting)]
 	// debug is [Config.Debug].
@@ -89,6 +90,7 @@ func New(o Options) *Resolver {
 		pools:     make(map[poolKey]*pool),
 		supplied:  make(map[string]*supply),
 		plugins:   newPluginMetrics(o.Metrics),
+		relays:    newRelays(o),
 
 		stopFollowing: func() {},
 	}

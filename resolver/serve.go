@@ -25,6 +25,7 @@ type endpoint struct {
 	addr     netip.AddrPort
 	listener *listen.Listener // nil on standby
 	routes   atomic.Pointer[[]*route]
+	relay    atomic.Pointer[Relay] // nil unless a block here has one
 	// unrouted counts the queries that are for none of the zones.
 	unrouted stats
 	// waiting counts the clients that are owed a reply.
@@ -97,6 +98,9 @@ func (req *request) limit() int {
 func (e *endpoint) handle(out, packet []byte, c *listen.Client) (reply []byte) {
 	req := request{client: *c, endpoint: e, start: e.resolver.now(), size: len(packet)}
 	defer req.rescue(out, &reply)
+	if relay := e.relay.Load(); relay != nil && e.relayed(relay, packet, c) {
+		return nil
+	}
 	if verdict := req.Parse(packet); verdict != wire.Resolve {
 		e.resolver.metrics.rejected[verdict].Inc()
 		if verdict == wire.Drop {

@@ -72,6 +72,7 @@ type Listener struct {
 	workers sync.WaitGroup
 
 	timeouts atomic.Pointer[Timeouts]
+	relay    atomic.Pointer[Relay]
 }
 
 // Options says how to bind.

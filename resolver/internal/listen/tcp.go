@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -47,6 +48,7 @@ type tcpConn struct {
 	*net.TCPConn
 	listener *Listener
 	client   netip.Addr
+	relay    *Relay // may be nil
 	// stopBy is when reading must end, in Unix nanoseconds; 0 until stopped.
 	stopBy atomic.Int64
 	// active is when the last query was read, likewise.
@@ -62,7 +64,9 @@ type tcpConn struct {
 
 // serve reads queries, and answers each as soon as it can, in any order (RFC 7766).
 func (c *tcpConn) serve(h Handler, client *Client) {
-	in := bufio.NewReaderSize(c, 256)
+	c.relay = c.listener.relay.Load()
+	in := c.relay.reader(c)
+	var err error
 	var packet []byte
 	var spent bool
 	for queries := 1; !spent; queries++ {
@@ -70,7 +74,6 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 		c.owed <- struct{}{}
 		<-c.owed
 		c.out.wait()
-		var err error
 		if packet, err = c.read(in, packet); err != nil {
 			break
 		}
@@ -83,6 +86,9 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 		c.owed <- struct{}{}
 	}
 	c.out.wait()
+	if errors.Is(err, errRelayed) {
+		c.splice(in, client)
+	}
 	if spent {
 		c.hangUp()
 	}
@@ -116,6 +122,9 @@ func (c *tcpConn) read(in *bufio.Reader, buf []byte) ([]byte, error) {
 		return nil, err
 	}
 	size := int(binary.BigEndian.Uint16(prefix))
+	if err := c.relay.check(in, size); err != nil {
+		return nil, err
+	}
 	kept := min(size, maxQuery)
 	buf = append(buf[:0], make([]byte, 2+kept)...)
 	if _, err := io.ReadFull(in, buf); err != nil {
