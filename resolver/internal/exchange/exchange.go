@@ -17,9 +17,12 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/burst"
 )
 
+// Classes bounds [Request.Class].
+const Classes = 4
+
 // Request is one message to send.
 type Request struct {
-	// Msg comes from wire.Key.Request. Send takes it over, and sets its ID.
+	// Msg is a well-formed query. Send takes it over, and sets its ID.
 	Msg []byte
 	TCP bool
 	// TLS, which comes from [TLSConfig], implies TCP.
@@ -32,6 +35,8 @@ type Request struct {
 	Probe bool
 	// Client is who asked. TCP connections are shared fairly among clients.
 	Client netip.Addr
+	// Class is the kind of name. Over TCP, a request waits only for others of its class.
+	Class uint8
 	// Done is called at most once, possibly before Send returns and possibly just
 	// after cancellation. It must not block, nor keep the reply or the burst.
 	Done func(reply []byte, err error, b *burst.Burst)
@@ -43,7 +48,8 @@ type Client struct {
 	source            netip.AddrPort
 	dialer, tcpDialer net.Dialer
 	// stray is called for each packet that answers no open request.
-	stray func()
+	stray       func()
+	descriptors *Descriptors
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -53,7 +59,7 @@ type Client struct {
 	toReader      chan *udpSocket
 	idleReaders   atomic.Int32
 	tcp           tcpPool
-	pooled, fresh *lane
+	pooled, fresh [Classes]lane
 	// largeReplies has an element for each that is being read, or is with its caller.
 	largeReplies chan struct{}
 	// handshakes has an element for each that is under way.
@@ -67,9 +73,19 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 	c.udp.open = make(map[*udpSocket]struct{})
 	c.toReader = make(chan *udpSocket)
 	c.tcpDialer = withSmallWindow(c.dialer)
-	c.pooled, c.fresh = newLane(maxTCPConns), newLane(maxFreshTCPConns)
+	for class := range Classes {
+		c.pooled[class].limit = maxTCPConns
+		c.fresh[class].limit = maxFreshTCPConns
+	}
 	c.largeReplies = make(chan struct{}, maxLargeReplies)
 	c.handshakes, c.tcp.freed = make(chan struct{}, maxHandshakes), make(chan *tcpConn)
+	return c.Within(new(Descriptors))
+}
+
+// Within makes a new client count its sockets against d, and returns it.
+func (c *Client) Within(d *Descriptors) *Client {
+	c.descriptors = d
+	c.tcp.descriptors = d
 	return c
 }
 

@@ -14,9 +14,9 @@ const (
 	maxFreshTCPConns = 64
 )
 
-// lane bounds how many TCP requests run at once. A client may have half of them,
-// and the one that has the fewest goes next. A request that waits has no goroutine,
-// since behind a silent server there are thousands.
+// lane bounds how many TCP requests of one class run at once. A client may have half
+// of them, and the one that has the fewest goes next. A request that waits has no
+// goroutine, since behind a silent server there are thousands.
 type lane struct {
 	limit int
 
@@ -31,8 +31,6 @@ type queue struct {
 	running int
 }
 
-func newLane(limit int) *lane { return &lane{limit: limit, clients: make(map[netip.Addr]*queue)} }
-
 type tcpRequest struct {
 	Request
 	// stop is nil until the request runs. It is guarded by the lane's mutex.
@@ -41,15 +39,24 @@ type tcpRequest struct {
 	large bool
 }
 
-func (c *Client) sendTCP(r Request) (cancel func()) {
-	req, l := &tcpRequest{Request: r}, c.pooled
-	if r.Probe {
-		l = newLane(1)
-	} else if r.Fresh {
-		l = c.fresh
+func (c *Client) laneFor(r *Request) *lane {
+	switch {
+	case r.Probe:
+		return &lane{limit: 1}
+	case r.Fresh:
+		return &c.fresh[r.Class]
 	}
+	return &c.pooled[r.Class]
+}
+
+func (c *Client) sendTCP(r Request) (cancel func()) {
+	req := &tcpRequest{Request: r}
+	l := c.laneFor(&r)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.clients == nil {
+		l.clients = make(map[netip.Addr]*queue)
+	}
 	q := l.clients[r.Client]
 	if q == nil {
 		q = new(queue)
@@ -76,43 +83,56 @@ func (l *lane) forgetIfIdle(client netip.Addr) {
 }
 
 // next returns the queue whose turn it is, if any.
-func (l *lane) next() (next *queue) {
+func (l *lane) next(d *Descriptors) (next *queue) {
 	if l.running == l.limit {
 		return nil
 	}
 	for _, q := range l.clients {
-		if len(q.waiting) > 0 && 2*q.running < l.limit && (next == nil || q.running < next.running) {
+		// Counting the client's own twice leaves others room when descriptors are short.
+		hasRoom := q.running == 0 || 2*q.running < l.limit && d.allows(l.running+q.running)
+		if len(q.waiting) > 0 && hasRoom && (next == nil || q.running < next.running) {
 			next = q
 		}
 	}
 	return next
 }
 
-// advance runs the next request, if there is one and room for it. It needs l.mu.
+// advance runs as many requests as there is room for. It needs l.mu.
 func (c *Client) advance(l *lane) {
-	q := l.next()
-	if q == nil || c.ctx.Err() != nil {
-		return
+	for q := l.next(c.descriptors); q != nil && c.ctx.Err() == nil; q = l.next(c.descriptors) {
+		granted := c.descriptors.take(l.running)
+		if !granted && l.running > 0 {
+			return // until one of those ends
+		}
+		req := q.waiting[0]
+		q.waiting = slices.Delete(q.waiting, 0, 1)
+		var ctx context.Context
+		ctx, req.stop = context.WithCancel(c.ctx)
+		if !granted {
+			l.forgetIfIdle(req.Client)
+			c.workers.Go(func() { req.Done(nil, ErrNoDescriptors, nil) })
+			continue
+		}
+		q.running++
+		l.running++
+		c.workers.Go(func() { c.run(ctx, l, q, req) })
 	}
-	req := q.waiting[0]
-	q.waiting = slices.Delete(q.waiting, 0, 1)
-	q.running++
-	l.running++
-	var ctx context.Context
-	ctx, req.stop = context.WithCancel(c.ctx)
-	c.workers.Go(func() {
-		if reply, err := c.exchangeTCP(ctx, req); ctx.Err() == nil {
-			req.Done(reply, err, nil)
-		}
-		if req.large {
-			<-ctx.Done()
-			<-c.largeReplies
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		q.running--
-		l.running--
-		l.forgetIfIdle(req.Client)
-		c.advance(l)
-	})
+}
+
+// run makes the exchange, and then gives its place to the next.
+func (c *Client) run(ctx context.Context, l *lane, q *queue, req *tcpRequest) {
+	if reply, err := c.exchangeTCP(ctx, req); ctx.Err() == nil {
+		req.Done(reply, err, nil)
+	}
+	c.descriptors.release()
+	if req.large {
+		<-ctx.Done()
+		<-c.largeReplies
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	q.running--
+	l.running--
+	l.forgetIfIdle(req.Client)
+	c.advance(l)
 }

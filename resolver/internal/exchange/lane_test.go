@@ -31,13 +31,13 @@ func TestClientsShareTheConnectionsFairly(t *testing.T) {
 			_, cancel := send(t, c, fmt.Sprintf("lost%d.test.", i), from(client))
 			cancels = append(cancels, cancel)
 		}
-		if running, _ := c.pooled.counts(); running != wantRunning {
+		if running, _ := c.pooled[0].counts(); running != wantRunning {
 			t.Errorf("%d requests run, want %d", running, wantRunning)
 		}
 	}
 	flood(1, maxTCPConns/2)
 	mustAsk(t, c, "beside.test.", from(3))
-	eventually(t, "its turn is over", func() bool { _, clients := c.pooled.counts(); return clients == 1 })
+	eventually(t, "its turn is over", func() bool { _, clients := c.pooled[0].counts(); return clients == 1 })
 	flood(2, maxTCPConns)
 
 	behind, _ := send(t, c, "behind.test.", from(1))
@@ -53,7 +53,7 @@ func TestClientsShareTheConnectionsFairly(t *testing.T) {
 		t.Error(err)
 	}
 	eventually(t, "the lane is empty", func() bool {
-		running, clients := c.pooled.counts()
+		running, clients := c.pooled[0].counts()
 		return running+clients == 0
 	})
 }

@@ -34,6 +34,8 @@ const (
 type tcpPool struct {
 	// freed hands a connection straight to a request that waits for a handshake.
 	freed chan *tcpConn
+	// descriptors counts the idle connections. One in use counts as its request.
+	descriptors *Descriptors
 
 	mu   sync.Mutex
 	idle []*tcpConn
@@ -178,7 +180,7 @@ func (p *tcpPool) put(conn *tcpConn) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) >= maxTCPIdle {
+	if len(p.idle) >= maxTCPIdle || !p.descriptors.take(len(p.idle)) {
 		conn.Close()
 		return
 	}
@@ -198,6 +200,7 @@ func (p *tcpPool) drop(conn *tcpConn) bool {
 	if i >= 0 {
 		p.idle = slices.Delete(p.idle, i, i+1)
 		conn.expiry.Stop()
+		p.descriptors.release()
 	}
 	return i >= 0
 }

@@ -21,7 +21,8 @@ const (
 	// A burst counts as udpBurstUses at most. Only a saturated resolver has longer
 	// ones, and it still changes ports hundreds of times a second.
 	udpBurstUses = 8
-	// Beyond maxUDPSockets, old sockets stay in use until others have closed.
+	// Beyond maxUDPSockets, or when descriptors are short, old sockets stay in use
+	// until others have closed.
 	maxUDPSockets = 128
 	// maxUDPPending leaves most IDs of a socket free.
 	maxUDPPending = 1 << 14
@@ -103,11 +104,14 @@ func (s *udpSocket) cancel(ours *[2]byte) {
 // socketFor gives a fresh request a socket of its own, and any other a slot's.
 func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 	u := &c.udp
-	crowded := len(u.open) >= maxUDPSockets
+	crowded := c.crowded()
 	if fresh && !crowded {
 		return c.openSocket()
 	}
 	u.slot = u.pickSlot()
+	if u.slots[u.slot] == nil && !c.descriptors.allows(len(u.open)) {
+		u.slot = u.filledSlot()
+	}
 	old := u.slots[u.slot]
 	if old != nil && (crowded || !old.worn()) {
 		if len(old.pending) >= maxUDPPending {
@@ -134,6 +138,22 @@ func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 	return s, nil
 }
 
+// crowded reports whether to make do with the UDP sockets that are open.
+func (c *Client) crowded() bool {
+	open := len(c.udp.open)
+	return open >= maxUDPSockets || !c.descriptors.allows(open)
+}
+
+// filledSlot returns a slot that has a socket, if any has.
+func (u *udpSockets) filledSlot() int {
+	for i := range udpSlots {
+		if slot := (u.slot + i) % udpSlots; u.slots[slot] != nil {
+			return slot
+		}
+	}
+	return u.slot
+}
+
 // pickSlot chooses at random, but keeps the requests of one burst together, and
 // passes over a socket that has yet to be answered: behind a ClusterIP its flow may
 // lead to a dead backend.
@@ -157,13 +177,18 @@ func (s *udpSocket) worn() bool { return max(s.uses, len(s.pending)) >= udpSocke
 
 // openSocket returns one that is in no slot.
 func (c *Client) openSocket() (*udpSocket, error) {
+	if !c.descriptors.take(0) {
+		return nil, ErrNoDescriptors
+	}
 	conn, err := c.dialer.DialUDP(c.ctx, "udp", c.source, c.addr)
 	if err != nil {
+		c.descriptors.release()
 		return nil, err
 	}
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		conn.Close()
+		c.descriptors.release()
 		return nil, err
 	}
 	s := &udpSocket{client: c, conn: conn, raw: raw, pending: make(map[uint16]udpRequest)}
@@ -213,7 +238,7 @@ func (s *udpSocket) Flush() {
 // retire stops new requests from using s, and closes it if it has none open.
 func (u *udpSockets) retire(s *udpSocket) {
 	if u.slots[s.slot] == s {
-		if len(u.open) >= maxUDPSockets && len(s.pending) > 0 {
+		if len(s.pending) > 0 && s.client.crowded() {
 			return
 		}
 		u.slots[s.slot] = nil

@@ -52,6 +52,7 @@ func (s *udpSocket) read() {
 	s.pending = nil
 	u.mu.Unlock()
 	s.conn.Close()
+	s.client.descriptors.release()
 	for _, req := range failed {
 		req.done(nil, fmt.Errorf("asking %v over UDP: %w", s.client.addr, s.err), nil)
 	}
