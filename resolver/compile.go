@@ -35,6 +35,8 @@ type block struct {
 	hostsFile *hostsFile // may be nil
 	// initial is the local data, from when it is compiled until it is in force.
 	initial *local
+	// succession is nil until a reload has replaced the block.
+	succession atomic.Pointer[succession]
 
 	*state
 }
@@ -81,7 +83,8 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 			b.cacheLabel = strings.Join(orElse(config.Cache.Zones, b.zones), ",")
 		}
 		slices.Sort(b.zones)
-		if b.state = r.inherit(b, blocks); b.state == nil {
+		b.state = r.inherit(b, blocks)
+		if b.state == nil {
 			b.state = newState(b, &z)
 		}
 		b.compilePlugins(&z)
@@ -108,11 +111,12 @@ func listenAddr(a netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(a.Addr().Unmap(), a.Port())
 }
 
-// inherit returns the state of a running block that would give the same answers
-// as b, unless one of taken has it.
+// inherit returns the state of a running block that shares a zone with b and has the
+// same cache and forwards, unless one of taken has it. Any other block gets its
+// answers from [Resolver.migrateCaches].
 func (r *Resolver) inherit(b *block, taken []*block) *state {
 	for _, old := range r.blocks {
-		if slices.Equal(old.zones, b.zones) &&
+		if old.sharesZone(b) &&
 			reflect.DeepEqual(old.config.Cache, b.config.Cache) &&
 			reflect.DeepEqual(old.config.Forwards, b.config.Forwards) &&
 			!slices.ContainsFunc(taken, func(t *block) bool { return t.state == old.state }) {
@@ -120,6 +124,13 @@ func (r *Resolver) inherit(b *block, taken []*block) *state {
 		}
 	}
 	return nil
+}
+
+func (b *block) sharesZone(other *block) bool {
+	return slices.ContainsFunc(b.zones, func(zone string) bool {
+		_, found := slices.BinarySearch(other.zones, zone)
+		return found
+	})
 }
 
 func newState(b *block, z *zoneParser) *state {

@@ -173,6 +173,8 @@ func (fl *flight) Landed(result race.Result, b *burst.Burst) {
 	waiters := fl.take(true)
 	if fl.flushed && fl.store != nil { // a later flush finds the answer in the cache
 		fl.store.FlushName(fl.key.Owner())
+	} else if !fl.backup {
+		fl.block.handOn(fl.key, result.Answer)
 	}
 	if len(waiters) > 1 && fl.store != nil { // upstream has shuffled only once for them all
 		held, _ := fl.store.Peek([]byte(fl.key), r.now())

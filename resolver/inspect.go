@@ -76,6 +76,9 @@ func (report *BlockReport) add(st *stats) {
 // Flush empties every cache, of stale answers too, and returns how many entries went.
 // An answer that is on its way goes to the clients that wait for it, but is not kept.
 func (r *Resolver) Flush() (removed int) {
+	r.mu.Lock() // or a reload could copy what is about to go
+	defer r.mu.Unlock()
+	r.flushes.Add(1)
 	for _, b := range r.cachingBlocks() {
 		b.flushFlights("")
 		removed += b.cache.Flush(nil)
@@ -90,6 +93,9 @@ func (r *Resolver) FlushName(name string) (removed int, err error) {
 	if err != nil {
 		return 0, err
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.flushes.Add(1)
 	for _, b := range r.cachingBlocks() {
 		b.flushFlights(owner)
 		removed += b.cache.FlushName(owner)
@@ -113,8 +119,7 @@ func (s *state) flushFlights(name wire.Zone) {
 	}
 }
 
+// cachingBlocks needs r.mu.
 func (r *Resolver) cachingBlocks() []*block {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(r.blocks), func(b *block) bool { return b.cache == nil })
 }

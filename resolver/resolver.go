@@ -64,6 +64,8 @@ type Resolver struct {
 	crowd crowd
 
 	audience audience
+	// flushes counts the calls of Flush and FlushName.
+	flushes atomic.Uint64
 	// background counts flights, followers of hosts files, and the timers that close unused pools.
 	background sync.WaitGroup
 
@@ -108,8 +110,8 @@ func (r *Resolver) now() time.Duration { return time.Since(r.epoch) }
 
 // Apply starts serving c, or returns an error and changes nothing. No query is
 // lost: addresses that stay keep their sockets, and those that go finish their
-// queries before Apply returns. A block keeps its cache unless its zones, cache
-// or forwards changed. Nothing that c points to may be changed afterwards.
+// queries before Apply returns. A cached answer is kept unless its name is now
+// answered from somewhere else. Nothing that c points to may be changed afterwards.
 func (r *Resolver) Apply(c Config) error {
 	r.mu.Lock()
 	gone, err := r.apply(c)
@@ -147,6 +149,7 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 	r.debug.Store(c.Debug)
 	r.startPlugins(replaced)
 	r.syncPools()
+	r.migrateCaches(replaced, tables)
 	for addr, e := range endpoints {
 		e.setRoutes(tables[addr])
 	}

@@ -36,12 +36,15 @@ func (k poolKey) String() string {
 type pool struct {
 	*race.Pool
 	key poolKey
+	// supply is nil until upstreams have been supplied.
+	supply *supply
 	// closing runs while no forward uses the pool, for its last flights to land.
 	closing *time.Timer
 }
 
 // supply is what SetUpstreams was last told.
 type supply struct {
+	service   string
 	upstreams []health.Upstream
 	ordered   bool
 	tls       map[netip.AddrPort]*tls.Config
@@ -69,12 +72,9 @@ func (r *Resolver) SetUpstreams(name string, upstreams []health.Upstream, ordere
 func (r *Resolver) SetTLSUpstreams(name string, upstreams []health.Upstream, ordered bool, configs map[netip.AddrPort]*tls.Config) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	s := r.supplied[name]
-	if s == nil {
-		s = new(supply)
-		r.supplied[name] = s
-	}
-	s.upstreams, s.ordered = slices.Clone(upstreams), ordered
+	s := r.supplyFor(name)
+	s.upstreams = slices.Clone(upstreams)
+	s.ordered = ordered
 	s.tls = make(map[netip.AddrPort]*tls.Config)
 	for addr, config := range configs {
 		s.tls[unmap(addr)] = config
@@ -86,11 +86,28 @@ func (r *Resolver) SetTLSUpstreams(name string, upstreams []health.Upstream, ord
 	}
 }
 
+// SetService says that the servers supplied under name are the backends of service,
+// which may be any text. A reload keeps the answers of a [Forward] whose service stays
+// the same, even while that has no backend.
+func (r *Resolver) SetService(name, service string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.supplyFor(name).service = service
+}
+
+func (r *Resolver) supplyFor(name string) *supply {
+	if r.supplied[name] == nil {
+		r.supplied[name] = new(supply)
+	}
+	return r.supplied[name]
+}
+
 func (r *Resolver) fill(p *pool, name string) {
 	s := r.supplied[name]
 	if s == nil {
 		return
 	}
+	p.supply = s
 	var usable []health.Upstream
 	var own []netip.AddrPort
 	for _, u := range s.upstreams {

@@ -107,6 +107,9 @@ func (s *source) start() {
 	d := s.daemon
 	var ctx context.Context
 	ctx, s.cancel = context.WithCancel(context.Background())
+	if s.Service != nil {
+		d.resolver.SetService(s.name, s.Service.Namespace+"/"+s.Service.Name)
+	}
 	if len(s.Targets) > 0 || len(s.backends) > 0 {
 		s.update(func() {})
 	}

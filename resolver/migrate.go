@@ -1,0 +1,270 @@
+package resolver
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/miekg/dns"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/race"
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// migration takes answers from the blocks that a reload replaces to the new ones.
+// An answer is dropped only if its name is now answered from somewhere else.
+type migration struct {
+	// before and after are each address's routes. Those of before give their block
+	// as an index, so that one flight does not keep every replaced cache in memory.
+	before map[netip.AddrPort][]formerRoute
+	after  map[netip.AddrPort][]*route
+	// servers describes the pools of both configs.
+	servers map[poolKey]serverSet
+	// flushes is [Resolver.flushes] at the reload.
+	flushes uint64
+}
+
+// formerRoute is a route that has been replaced, and the index of its block.
+type formerRoute struct {
+	zone  wire.Zone
+	block int
+}
+
+// succession is a migration as one of the replaced blocks sees it.
+type succession struct {
+	*migration
+	from  *block
+	index int
+	// heirs are the new blocks that share a zone with it.
+	heirs []*block
+}
+
+// migrateCaches fills the caches of r's blocks from those that they replace. It needs
+// r.mu, the new pools and local data, and the old routes still in force.
+func (r *Resolver) migrateCaches(replaced []*block, tables map[netip.AddrPort][]*route) {
+	m := r.newMigration(replaced, tables)
+	byZone := make(map[string][]*block)
+	for _, b := range r.blocks {
+		for _, zone := range b.zones {
+			byZone[zone] = append(byZone[zone], b)
+		}
+	}
+	for i, old := range replaced {
+		if old.cache == nil {
+			continue
+		}
+		s := &succession{migration: m, from: old, index: i}
+		for _, zone := range old.zones {
+			s.heirs = appendNew(s.heirs, byZone[zone]...)
+		}
+		old.succession.Store(s) // first, so that no answer lands unseen by both
+		old.cache.CopyTo(s.destinations, r.now())
+	}
+}
+
+func (r *Resolver) newMigration(replaced []*block, tables map[netip.AddrPort][]*route) *migration {
+	m := &migration{
+		before:  make(map[netip.AddrPort][]formerRoute),
+		after:   tables,
+		servers: make(map[poolKey]serverSet),
+		flushes: r.flushes.Load(),
+	}
+	indexes := make(map[*block]int)
+	for i, b := range replaced {
+		indexes[b] = i
+	}
+	for addr, e := range r.endpoints {
+		routes := e.routes.Load()
+		if routes == nil { // the address is new
+			continue
+		}
+		for _, rt := range *routes {
+			m.before[addr] = append(m.before[addr], formerRoute{rt.zone, indexes[rt.block]})
+		}
+	}
+	for key, p := range r.pools {
+		m.servers[key] = p.servers()
+	}
+	return m
+}
+
+func appendNew(blocks []*block, more ...*block) []*block {
+	for _, b := range more {
+		if !slices.Contains(blocks, b) {
+			blocks = append(blocks, b)
+		}
+	}
+	return blocks
+}
+
+// successors returns the new blocks that will be asked for name in place of s.from.
+func (s *succession) successors(name []byte) []*block {
+	var found []*block
+	for addr, routes := range s.after {
+		now := slices.IndexFunc(routes, func(rt *route) bool { return wire.Within(name, rt.zone) })
+		if now < 0 {
+			continue
+		}
+		before := s.before[addr]
+		was := slices.IndexFunc(before, func(rt formerRoute) bool { return wire.Within(name, rt.zone) })
+		if was < 0 || before[was].block == s.index {
+			found = appendNew(found, routes[now].block)
+		}
+	}
+	for _, b := range s.heirs {
+		if len(b.rewrites) > 0 { // it may look up any name
+			found = appendNew(found, b)
+		}
+	}
+	return found
+}
+
+func (s *succession) destinations(key wire.Key, a *wire.Answer) []cache.Destination {
+	name := []byte(key.Owner())
+	var all []cache.Destination
+	for _, b := range s.successors(name) {
+		if store := b.cacheFor(name); store != nil && store != s.from.cache {
+			all = append(all, cache.Destination{Cache: store, Fate: s.fate(b, key, a)})
+		}
+	}
+	return all
+}
+
+// fate says whether b would have given the answer that s.from has for key.
+func (s *succession) fate(b *block, key wire.Key, a *wire.Answer) cache.Fate {
+	if s.from.local.Load().takes(key) || b.local.Load().takes(key) {
+		return cache.Drop
+	}
+	name := []byte(key.Owner())
+	before := s.from.chain(name)
+	after := b.chain(name)
+	if len(before) == 0 || len(after) < len(before) {
+		return cache.Drop
+	}
+	codes := race.CodesOf(a.Rcode())
+	if a.Kind != wire.Success && a.Rcode() == dns.RcodeSuccess {
+		codes |= race.NoData
+	}
+	fate := cache.Keep
+	for i, was := range before { // any of them may have given it
+		now := after[i]
+		passedOn := nextCodes(before, i)
+		passesOn := nextCodes(after, i)
+		switch {
+		case passedOn&^passesOn != 0, passesOn&^passedOn&codes != 0, now.failover&^was.failover&codes != 0:
+			return cache.Drop
+		case was.failover&^now.failover != 0:
+			fate = cache.Expire
+		}
+		if was.poolKey != now.poolKey {
+			fate = max(fate, s.servers[was.poolKey].fate(s.servers[now.poolKey]))
+		}
+	}
+	return fate
+}
+
+// chain returns the forwards that may be asked for name, in order.
+func (s *state) chain(name []byte) []*forward {
+	var chain []*forward
+	for _, f := range s.forwards {
+		if !f.takes(name) {
+			continue
+		}
+		chain = append(chain, f)
+		if f.next == 0 {
+			break
+		}
+	}
+	return chain
+}
+
+// nextCodes returns the codes with which a chain's forward i passes a query on.
+func nextCodes(chain []*forward, i int) race.Codes {
+	if i == len(chain)-1 {
+		return 0
+	}
+	return chain[i].next
+}
+
+// handOn gives an answer that has landed after a reload to the blocks that replaced b.
+func (b *block) handOn(key wire.Key, a *wire.Answer) {
+	s := b.succession.Load()
+	if s == nil || a.Kind == wire.Failure {
+		return
+	}
+	r := b.resolver
+	name := []byte(key.Owner())
+	for _, next := range s.successors(name) {
+		store := next.cacheFor(name)
+		if store == nil || s.fate(next, key, a) != cache.Keep {
+			continue
+		}
+		if store != b.cache {
+			store.Store(key, a, false, r.now())
+			next.overrule(key)
+		}
+		if r.flushes.Load() != s.flushes { // it may be from before that flush
+			store.FlushName(key.Owner())
+		}
+		next.handOn(key, a)
+	}
+}
+
+// serverSet says whose answers a pool caches.
+type serverSet struct {
+	// service is as in [Resolver.SetService].
+	service string
+	source  netip.Addr
+	// authorities are all replicas, or the first of ordered upstreams.
+	authorities []serverID
+	// backups are the rest of ordered upstreams.
+	backups []serverID
+}
+
+// serverID has the TLS name because some providers choose their filters by it.
+type serverID struct {
+	addr netip.AddrPort
+	name string
+}
+
+func (p *pool) servers() serverSet {
+	all := serverSet{source: p.key.source}
+	if p.supply == nil {
+		return all
+	}
+	all.service = p.supply.service
+	for _, u := range p.Statuses() {
+		id := serverID{addr: u.Addr}
+		if config := p.supply.tls[u.Addr]; config != nil {
+			id.name = config.ServerName
+		}
+		switch {
+		case u.State == health.Looping:
+		case p.supply.ordered && len(all.authorities) > 0:
+			all.backups = append(all.backups, id)
+		default:
+			all.authorities = append(all.authorities, id)
+		}
+	}
+	return all
+}
+
+// fate is that of an answer from s, when its name is sent to others. Replicas are
+// equal, so two sets of them that share a server are too.
+func (s serverSet) fate(others serverSet) cache.Fate {
+	sharesWith := func(ids []serverID) bool {
+		return slices.ContainsFunc(s.authorities, func(id serverID) bool { return slices.Contains(ids, id) })
+	}
+	switch {
+	case s.source != others.source: // a server may choose its view by it
+		return cache.Drop
+	case s.service != "" && s.service == others.service:
+		return cache.Keep
+	case s.service != "" && others.service != "", !sharesWith(others.authorities):
+		return cache.Drop
+	case sharesWith(others.backups): // it may be from a replica that is now only a backup
+		return cache.Expire
+	}
+	return cache.Keep
+}
