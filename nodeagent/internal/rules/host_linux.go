@@ -101,7 +101,8 @@ func (b *builder) interception(queries *chain) {
 			// UDP reads the lease once, so that zone and DNAT cannot disagree.
 			queries.add(to(ns), udp, offHost, leased, servedZone.set())
 			nat.add(udp, toDNS, to(ns), servedZone.is(), dnat(l))
-			nat.add(tcp, toDNS, to(ns), offHost, mark.isNot(word(b.UpstreamMark)...), leased, dnat(l))
+			// A connection that is older than conntrack looks new to it, so only a SYN counts.
+			nat.add(tcp, opening, toDNS, to(ns), offHost, mark.isNot(word(b.UpstreamMark)...), leased, dnat(l))
 		}
 	}
 }
