@@ -49,6 +49,16 @@ func TestPodsResolveWhereTheNodeCannot(t *testing.T) {
 			traffic.MustLoseNone()
 			local.MustLoseNone()
 		})
+		t.Run(name+" before any backend has answered a pod", func(t *testing.T) {
+			l := newPodLab(t)
+			l.backendsDo(dnstest.After(100*time.Millisecond, onlyPods))
+			p := l.addPod("pod", false)
+			l.Start(l.chart("", "-handover-check", "off"))
+			l.AwaitMetric(noBackend, 1)
+			traffic := l.Send(rate, timeout, p.client("tcp", clusterIP4), p.client("tcp", clusterIP6))
+			traffic.Next(rate / 4)
+			traffic.MustLoseNone()
+		})
 		t.Run(name+" later", func(t *testing.T) {
 			l := newPodLab(t)
 			p := l.addPod("pod", false)
@@ -59,7 +69,8 @@ func TestPodsResolveWhereTheNodeCannot(t *testing.T) {
 				t.Fatal("keeldns still reaches a backend")
 			}
 			l.AwaitMetric(noBackend, 1)
-			l.Reach(nodelab.Upstream, p.client("udp", clusterIP4))
+			// Each family finds out for itself that a backend answers pods.
+			l.Reach(nodelab.Upstream, p.client("udp", clusterIP4), p.client("udp", clusterIP6))
 			traffic := l.Send(rate, timeout, p.clients(clusterIPs...)...)
 			l.sendFor(traffic, recheck)
 			traffic.MustLoseNone()

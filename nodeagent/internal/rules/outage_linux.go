@@ -57,7 +57,10 @@ func (g *gate) passedCutOff() *chain {
 		add(g.startWaiting())
 		add(tcp, g.dark(), jump(g.presume()))
 		add(tcp, g.dark(), goTo(g.take()))
-		add(goTo(g.copyLast()))
+		// A SYN is not tried on the daemon: the proof would give it the pod's next connection,
+		// which a backend may yet answer.
+		add(udp, goTo(g.copyLast()))
+		add(accept)
 	})
 }
 
