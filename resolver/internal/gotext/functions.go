@@ -232,7 +232,27 @@ func format(verb string, v Value) (string, error) {
 	if strings.IndexByte(suited, verb[len(verb)-1]) < 0 {
 		return "", fmt.Errorf("the value cannot be printed with %s", verb)
 	}
+	// A width pads each element of a list or a map.
+	elements := 1
+	switch v := v.(type) {
+	case List:
+		elements = len(v)
+	case Map:
+		elements = 2 * len(v)
+	}
+	if padding(verb) > maxText/max(elements, 1) {
+		return "", errTooMuchText
+	}
 	return fmt.Sprintf(verb, v), nil
+}
+
+// padding is the larger of a verb's width and precision.
+func padding(verb string) (most int) {
+	for number := range strings.FieldsFuncSeq(verb, func(r rune) bool { return r < '0' || r > '9' }) {
+		n, _ := strconv.Atoi(number) // one that is too large gives the largest
+		most = max(most, n)
+	}
+	return most
 }
 
 // join is fmt.Sprint, or fmt.Sprintln.
@@ -247,6 +267,9 @@ func join(args []Value, line bool) (Value, error) {
 		text, err := format("%v", v)
 		if err != nil {
 			return nil, err
+		}
+		if out.Len()+len(text) > maxText {
+			return nil, errTooMuchText
 		}
 		out.WriteString(text)
 		afterText = isText
@@ -290,6 +313,9 @@ func printf(args []Value) (Value, error) {
 		}
 		if strings.HasPrefix(text, "%!") {
 			return nil, errArguments
+		}
+		if out.Len()+len(text) > maxText {
+			return nil, errTooMuchText
 		}
 		out.WriteString(text)
 		rest = after[size:]

@@ -1,6 +1,7 @@
 package gotext
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 	"testing"
@@ -110,4 +111,22 @@ func FuzzTemplate(f *testing.F) {
 		f.Add(source)
 	}
 	f.Fuzz(func(t *testing.T, source string) { _ = agree(t, source) })
+}
+
+func TestTextIsBounded(t *testing.T) {
+	for _, source := range []string{
+		`{{ printf "%999999s" .Match }}`,
+		`{{ printf "%999999d%999999d" 1 2 }}`,
+		`{{ $a := .Name }}` + strings.Repeat(`{{ $a = print $a $a }}`, 20),
+		strings.Repeat(`{{ $a := printf "%99999d" 1 }}`, 20),
+		strings.Repeat(`{{ range $.Match }}`, 10) + strings.Repeat("x", 100) + strings.Repeat(`{{ end }}`, 10),
+	} {
+		parsed, err := Parse(source, ours)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := parsed.Execute(ours, func(string) error { return nil }); !errors.Is(err, errTooMuchText) {
+			t.Errorf("%.60s gives %v", source, err)
+		}
+	}
 }

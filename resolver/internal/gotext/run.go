@@ -10,9 +10,17 @@ import (
 	"text/template/parse"
 )
 
+// maxText bounds all the text that one execution makes, in its output and on the way
+// there. The longest record takes a quarter of it, with every byte escaped.
+const maxText = 1 << 20
+
+var errTooMuchText = errors.New("the template makes more than 1 MiB of text")
+
 // run is one execution.
 type run struct {
 	out strings.Builder
+	// made is the length of all that functions have returned.
+	made int
 	vet func(string) error
 	// variables are those in scope, the innermost last.
 	variables []variable
@@ -44,8 +52,16 @@ func (r *run) list(dot Value, list *parse.ListNode) (err error) {
 		case *parse.RangeNode:
 			err = r.branch(dot, &n.BranchNode)
 		}
+		err = cmp.Or(err, r.withinBounds())
 	}
 	return err
+}
+
+func (r *run) withinBounds() error {
+	if r.made+r.out.Len() > maxText {
+		return errTooMuchText
+	}
+	return nil
 }
 
 func (r *run) action(dot Value, pipe *parse.PipeNode) error {
@@ -165,7 +181,10 @@ func (r *run) command(dot Value, head parse.Node, args []parse.Node, piped []Val
 	if v, err = call(append(values, piped...)); err != nil {
 		return nil, fmt.Errorf("%s: %w", head, err)
 	}
-	return v, nil
+	if text, ok := v.(String); ok {
+		r.made += len(text)
+	}
+	return v, r.withinBounds()
 }
 
 // firstThatIs evaluates arguments until one has the wanted truth, or is the last.
