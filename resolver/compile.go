@@ -149,6 +149,7 @@ func newState(b *block, z *zoneParser) *state {
 			PrefetchGap:     c.Prefetch.Gap,
 			PrefetchPercent: c.Prefetch.Percent,
 			FollowOrder:     c.FollowOrder,
+			MaxSlots:        b.resolver.memory.maxSlots,
 		})
 		s.cacheZones = z.all(c.Zones)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 
 	"github.com/keeldns/keeldns/resolver/internal/dns64"
 	"github.com/keeldns/keeldns/resolver/internal/errorlog"
@@ -18,6 +17,7 @@ import (
 // compilePlugins builds the parts of b that are neither cache nor forward.
 func (b *block) compilePlugins(z *zoneParser) {
 	c := &b.config
+	patterns := b.resolver.memory.footprint.patterns
 	for _, rule := range c.Logs {
 		compiled := logRule{zone: z.one(rule.Zone), classes: rule.Classes}
 		if rule.Format != "" {
@@ -26,14 +26,14 @@ func (b *block) compilePlugins(z *zoneParser) {
 		b.logs = append(b.logs, compiled)
 	}
 	for _, s := range c.ErrorSummaries {
-		pattern, err := regexp.Compile(s.Pattern)
+		pattern, err := patterns.compile(s.Pattern)
 		z.note(err)
 		b.summaries = append(b.summaries, &errorlog.Summary{
 			Logger: b.resolver.log, Pattern: pattern, Period: s.Period, Level: s.Level, ShowFirst: s.ShowFirst,
 		})
 	}
 	for _, r := range c.Rewrites {
-		rule, err := r.compile()
+		rule, err := r.compile(patterns)
 		z.note(err)
 		b.rewrites = append(b.rewrites, rule)
 	}
@@ -48,19 +48,19 @@ func (b *block) compilePlugins(z *zoneParser) {
 	}
 	b.initial = new(local)
 	for _, t := range c.Templates {
-		b.initial.templates = append(b.initial.templates, t.compile(b.zones, z))
+		b.initial.templates = append(b.initial.templates, t.compile(b.zones, patterns, z))
 	}
 	if c.Hosts != nil {
 		b.initial.hosts = c.Hosts.compile(b.zones, z)
-		if c.Hosts.File != "" {
-			b.hostsFile = &hostsFile{File: hosts.File{Path: c.Hosts.File}, block: b}
-			b.initial = b.hostsFile.update(b.initial)
-		}
+	}
+	if key, _, ok := hostsKeyOf(c); ok {
+		b.hostsFile = b.resolver.memory.hostsFiles[key]
+		b.initial = b.hostsFile.addTo(b.initial)
 	}
 }
 
 // startPlugins puts the local data of r's blocks in force, and ends the work of
-// the blocks that they replace. It needs r.mu.
+// the blocks that they replace. It needs r.memory.mu and r.mu.
 func (r *Resolver) startPlugins(replaced []*block) {
 	r.stopFollowing()
 	flushSummaries(replaced)
@@ -72,9 +72,13 @@ func (r *Resolver) startPlugins(replaced []*block) {
 		b.initial = nil
 		b.forget(b.local.Swap(l), l)
 		if f := b.hostsFile; f != nil {
-			if f.publish(l); b.config.Hosts.Reload > 0 {
-				r.background.Go(func() { f.follow(ctx, l) })
-			}
+			f.blocks = append(f.blocks, b)
+		}
+	}
+	for _, f := range r.memory.hostsFiles {
+		f.publish(r.plugins)
+		if f.reload > 0 {
+			r.background.Go(func() { r.followHosts(ctx, f) })
 		}
 	}
 }
@@ -96,19 +100,19 @@ func (h *Hosts) compile(blockZones []string, z *zoneParser) *hosts.Table {
 		entries = append(entries, hosts.Entry{Addr: e.Addr, Names: z.all(e.Names)})
 	}
 	return hosts.New(hosts.Policy{
-		Zones: z.all(orElse(h.Zones, blockZones)), Fallthrough: z.all(h.Fallthrough),
-		TTL: seconds(h.TTL), NoReverse: h.NoReverse, FallthroughUnsupported: h.FallthroughUnsupported,
+		Filter:      hosts.Filter{Zones: z.all(orElse(h.Zones, blockZones)), NoReverse: h.NoReverse},
+		Fallthrough: z.all(h.Fallthrough), TTL: seconds(h.TTL), FallthroughUnsupported: h.FallthroughUnsupported,
 	}, entries)
 }
 
 // Check returns the error that [Resolver.Apply] would have for t.
 func (t Template) Check() error {
 	var z zoneParser
-	t.compile(nil, &z)
+	t.compile(nil, nil, &z)
 	return z.err
 }
 
-func (t Template) compile(blockZones []string, z *zoneParser) *template.Template {
+func (t Template) compile(blockZones []string, patterns patterns, z *zoneParser) *template.Template {
 	rule := template.Rule{
 		Class: t.Class, Type: t.Type, Zones: z.all(orElse(t.Zones, blockZones)), Fallthrough: z.all(t.Fallthrough),
 		Match: t.Match, Records: [...][]string{t.Answer, t.Authority, t.Additional}, Rcode: t.Rcode,
@@ -116,12 +120,12 @@ func (t Template) compile(blockZones []string, z *zoneParser) *template.Template
 	if e := t.ExtendedError; e != nil {
 		rule.Options = wire.EDE(e.Code, e.Text)
 	}
-	compiled, err := template.Compile(rule)
+	compiled, err := template.Compile(rule, patterns.compile)
 	z.note(err)
 	return compiled
 }
 
-func (r Rewrite) compile() (rule rewrite.Rule, err error) {
+func (r Rewrite) compile(patterns patterns) (rule rewrite.Rule, err error) {
 	rule.Continue, rule.Undo = r.Continue, r.AnswerAuto
 	switch r.Match {
 	case MatchExact:
@@ -136,13 +140,21 @@ func (r Rewrite) compile() (rule rewrite.Rule, err error) {
 	case MatchSubstring:
 		rule.Name = rewrite.Substring(r.From, r.To)
 	case MatchRegex:
-		rule.Name, err = rewrite.Regex(r.From, r.To)
+		rule.Name, err = substitution(patterns, r.From, r.To)
 	default:
 		err = fmt.Errorf("a rewrite has the unknown kind of match %d", r.Match)
 	}
 	for _, a := range r.Answers {
-		change, answerErr := rewrite.Regex(a.From, a.To)
+		change, answerErr := substitution(patterns, a.From, a.To)
 		rule.Edits, err = append(rule.Edits, rewrite.Edit{Change: change, Owners: !a.Value, Values: a.Value}), errors.Join(err, answerErr)
 	}
 	return rule, err
+}
+
+func substitution(patterns patterns, from, to string) (rewrite.Change, error) {
+	re, err := patterns.compile(from)
+	if err != nil {
+		return nil, err
+	}
+	return rewrite.Regex(re, to)
 }

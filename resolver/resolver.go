@@ -42,6 +42,10 @@ type Options struct {
 	Share func(netip.AddrPort) bool
 	// Standby makes Apply open no socket until [Resolver.Listen] is called.
 	Standby bool
+	// Memory holds until [Resolver.SetMemoryLimits] is called.
+	Memory MemoryLimits
+	// SetSoftLimit, unless nil, is told each [Budget.SoftLimit] before it is needed.
+	SetSoftLimit func(bytes int64)
 }
 
 // Resolver is a DNS server. Its methods are safe for concurrent use.
@@ -64,6 +68,7 @@ type Resolver struct {
 	crowd crowd
 
 	audience audience
+	memory   memory
 	// flushes counts the calls of Flush and FlushName.
 	flushes atomic.Uint64
 	// background counts flights, followers of hosts files, and the timers that close unused pools.
@@ -99,6 +104,7 @@ func New(o Options) *Resolver {
 	r.crowd.waiting = make(map[netip.Addr]int)
 	r.metrics = newMetrics(r, o.Metrics)
 	r.conns = listen.NewConns(maxTCPConns, r.metrics.tcpEvicted.Inc)
+	r.initMemory()
 	if o.Metrics != nil {
 		o.Metrics.MustRegister(r.metrics)
 	}
@@ -113,9 +119,7 @@ func (r *Resolver) now() time.Duration { return time.Since(r.epoch) }
 // queries before Apply returns. A cached answer is kept unless its name is now
 // answered from somewhere else. Nothing that c points to may be changed afterwards.
 func (r *Resolver) Apply(c Config) error {
-	r.mu.Lock()
-	gone, err := r.apply(c)
-	r.mu.Unlock()
+	gone, err := r.applyWithinBudget(c)
 	closeEndpoints(gone)
 	return err
 }

@@ -8,16 +8,21 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/keeldns/keeldns/internal/inspect"
+	"github.com/keeldns/keeldns/resolver"
 )
 
 const checkHelp = `keeldns check [flags]
 
 Does all that serving does before it binds, contacts nothing, and prints the effective
-config as a Corefile. It takes the flags for serving, which "keeldns -h" lists.
+config as a Corefile. It takes the flags for serving, which "keeldns -h" lists. With
+-memory it fails unless the config, with its hosts files, fits that limit.
 
 Examples:
   keeldns check -conf Corefile
   keeldns check -conf Corefile -localip 169.254.20.10
+  keeldns check -conf Corefile -memory 128Mi
 `
 
 // check does everything that serve does before it binds, and contacts nothing.
@@ -27,7 +32,11 @@ func check(args []string, stdout, stderr io.Writer) error {
 	if err := o.parse(args); err != nil {
 		return err
 	}
-	config, err := o.loadConfig()
+	limits, err := o.limitsToCheck()
+	if err != nil {
+		fmt.Fprintf(stderr, "note: cannot read the cgroup's memory limit; give it with -memory: %v\n", err)
+	}
+	config, err := o.loadConfig(reserveWithin(nil, limits))
 	if err != nil {
 		return err
 	}
@@ -36,7 +45,15 @@ func check(args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 
+	budget, err := resolver.Plan(d.served(config), limits, corefileUse(config.Memory))
+	if err != nil {
+		return err
+	}
+
 	var out strings.Builder
+	if o.memory > 0 {
+		fmt.Fprintln(&out, "# memory:", inspect.MemoryOf(resolver.MemoryReport{Budget: budget}).Text())
+	}
 	if d.interceptHost {
 		fmt.Fprintf(&out, "# intercepting %v, from %s\n", d.node.nameservers.Servers, d.node.nameservers.Path)
 	}

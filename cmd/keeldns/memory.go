@@ -1,38 +1,156 @@
 package main
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"math"
 	"os"
+	"regexp"
 	"runtime/debug"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
 
+	"github.com/keeldns/keeldns/internal/beat"
+	"github.com/keeldns/keeldns/internal/cgroup"
+	"github.com/keeldns/keeldns/internal/corefile"
 	"github.com/keeldns/keeldns/resolver"
 )
 
-// The soft limit makes the garbage collector work harder under a flood, instead of
-// letting the heap double. The base covers four zones at the default sizes.
-const (
-	baseMemory       = 40 << 20
-	baseEntries      = 84000
-	entryMemory      = 512
-	baseConcurrent   = 1000
-	concurrentMemory = 16 << 10
-)
+// memoryEvery is how often the cgroup's limit is read, since it can be changed in place.
+const memoryEvery = time.Second
 
-// limitMemory sets the runtime's soft limit, unless the operator has.
-func limitMemory(config resolver.Config) {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(memoryFor(config))
+// sizeUnits are those of a Kubernetes quantity.
+var sizeUnits = map[string]float64{
+	"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30, "Ti": 1 << 40,
+}
+
+func (o *options) setMemory(text string) error {
+	// A final B is how GOMEMLIMIT is written.
+	parts := regexp.MustCompile(`^([0-9.]+) ?([A-Za-z]*?)B?$`).FindStringSubmatch(strings.TrimSpace(text))
+	const least, most = 1 << 20, 1 << 50
+	if parts != nil {
+		number, err := strconv.ParseFloat(parts[1], 64)
+		bytes := number * sizeUnits[parts[2]]
+		if err == nil && bytes >= least && bytes <= most {
+			o.memory = int64(bytes)
+			return nil
+		}
+	}
+	return errors.New("give a size of at least 1Mi as Kubernetes writes it, such as 128Mi or 1Gi")
+}
+
+// memoryLimits finds the limits of a process.
+type memoryLimits struct {
+	// cgroup is nil for a daemon that has no process of its own.
+	cgroup *cgroup.Memory
+	// flag is -memory, and soft GOMEMLIMIT. Each is 0 if it is not set.
+	flag, soft int64
+}
+
+// ownLimits must be called before the runtime's soft limit is changed.
+func ownLimits() memoryLimits {
+	l := memoryLimits{cgroup: &cgroup.Memory{Root: os.DirFS("/")}}
+	if os.Getenv("GOMEMLIMIT") != "" {
+		l.soft = debug.SetMemoryLimit(-1)
+	}
+	return l
+}
+
+// read returns the other limits even if the cgroup's cannot be read.
+func (l memoryLimits) read() (resolver.MemoryLimits, error) {
+	limits := resolver.MemoryLimits{Hard: l.flag, Soft: l.soft}
+	if l.cgroup == nil {
+		return limits, nil
+	}
+	hard, err := l.cgroup.Limit()
+	if hard > 0 {
+		limits.Hard = min(hard, cmp.Or(l.flag, math.MaxInt64))
+	}
+	return limits, err
+}
+
+func corefileUse(bytes int64) resolver.MemoryUse {
+	return resolver.MemoryUse{Bytes: bytes, What: "reading the Corefile and its imports", Remedy: "shorten them, as by moving hosts entries to a file"}
+}
+
+// reserveWithin is for reading a Corefile while no other is in force.
+func reserveWithin(p *process, limits resolver.MemoryLimits) corefile.Reserve {
+	return func(bytes int64) error {
+		budget, err := resolver.Plan(resolver.Config{}, limits, corefileUse(bytes))
+		p.setSoftLimit(budget.SoftLimit)
+		return err
 	}
 }
 
-func memoryFor(config resolver.Config) int64 {
-	var entries, extraConcurrent int64
-	for _, block := range config.Blocks {
-		if c := block.Cache; c != nil {
-			entries += int64(c.Success.Capacity) + int64(c.Denial.Capacity)
-		}
-		for _, f := range block.Forwards {
-			extraConcurrent += int64(max(f.MaxConcurrent-baseConcurrent, 0))
-		}
+// reserve is for reading a Corefile beside the one in force. release must follow.
+func (d *daemon) reserve(bytes int64) error {
+	if bytes <= d.config.Load().Memory {
+		return nil
 	}
-	return baseMemory + max(entries-baseEntries, 0)*entryMemory + extraConcurrent*concurrentMemory
+	return d.resolver.Hold(corefileUse(bytes))
+}
+
+// release holds no more than the Corefile in force needs.
+func (d *daemon) release() {
+	_ = d.resolver.Hold(corefileUse(d.config.Load().Memory)) // holding no more than before cannot fail
+}
+
+// followMemory passes each change of the limits on to the resolver, until it is stopped.
+func (d *daemon) followMemory(source memoryLimits, limits resolver.MemoryLimits) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var follower sync.WaitGroup
+	follower.Go(func() { d.pollMemory(ctx, source, limits) })
+	return func() {
+		cancel()
+		follower.Wait()
+	}
+}
+
+func (d *daemon) pollMemory(ctx context.Context, source memoryLimits, limits resolver.MemoryLimits) {
+	for failing := false; source.cgroup != nil; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-beat.Next(memoryEvery):
+		}
+		next, err := source.read()
+		if err != nil && !failing {
+			d.log.Warn("cannot read the cgroup's memory limit; give it with -memory", slog.String("error", err.Error()))
+		}
+		failing = err != nil
+		if failing || next == limits {
+			continue
+		}
+		limits = next
+		d.resolver.SetMemoryLimits(limits)
+		d.logBudget()
+	}
+}
+
+// logBudget says how the memory is divided, and what does not fit.
+func (d *daemon) logBudget() {
+	m := d.resolver.Memory()
+	if m.Limit == 0 {
+		d.log.Info("no memory limit", slog.Int64("config_bytes", m.Config))
+		return
+	}
+	d.log.Info("memory budget", slog.Int64("limit_bytes", m.Limit), slog.Int64("config_bytes", m.Config), slog.Int64("cache_bytes", m.Caches),
+		slog.Int("lookups", m.Flights), slog.Int("tcp_connections", m.Connections))
+	for _, err := range m.Refusals {
+		d.log.Error("short of memory", slog.String("error", err.Error()))
+	}
+}
+
+// limitsToCheck are our own, except that -memory stands for the cgroup in which we would serve.
+func (o *options) limitsToCheck() (resolver.MemoryLimits, error) {
+	source := ownLimits()
+	if o.memory > 0 {
+		source.flag = o.memory
+		source.cgroup = nil
+	}
+	return source.read()
 }

@@ -36,6 +36,7 @@ type options struct {
 	handoverNames           []string
 	skipHandoverCheck       bool
 	runDir                  string
+	memory                  int64
 
 	// nodeCache is nil unless these are the flags of NodeLocal DNSCache.
 	nodeCache *nodecache.Setup
@@ -77,6 +78,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	o.handoverNames = []string{clusterName}
 	flags.Func("handover-check", "besides each zone's SOA, comma-separated `names` that must resolve as well as in a running keeldns before this one joins it, or \"off\" (default "+clusterName+")", o.setHandoverCheck)
 	flags.StringVar(&o.runDir, "run-dir", admin.DefaultDir(), "the `directory` for the socket that \"keeldns ready\" uses")
+	flags.Func("memory", "the memory limit, as a `size` such as 128Mi (default: the cgroup's)", o.setMemory)
 	return flags
 }
 
@@ -152,12 +154,13 @@ func unless(met bool, need string) string {
 }
 
 // loadConfig reads the Corefile, and checks it against the flags.
-func (o *options) loadConfig() (config *corefile.Config, err error) {
+func (o *options) loadConfig(reserve corefile.Reserve) (config *corefile.Config, err error) {
 	switch {
 	case o.nodeCache != nil:
+		o.nodeCache.Reserve = reserve
 		config, err = o.nodeCache.Load()
 	case o.conf != "":
-		config, err = corefile.Load(o.conf)
+		config, err = corefile.LoadWithin(o.conf, reserve)
 	default:
 		config = corefile.Default()
 	}

@@ -2,9 +2,9 @@ package main
 
 import (
 	"runtime"
+	"runtime/debug"
 
 	"github.com/keeldns/keeldns/internal/corefile"
-	"github.com/keeldns/keeldns/resolver"
 )
 
 // process is the runtime's settings, which all in a process share. Only main makes
@@ -12,20 +12,40 @@ import (
 type process struct {
 	// heapRate is the runtime's own, for when profiles are first asked for.
 	heapRate int
+	limits   memoryLimits
+	// softLimit is the runtime's, as last set.
+	softLimit int64
 }
 
 // ownProcess stops the sampling of the heap, whose tables every node would pay for.
 func ownProcess() *process {
-	p := &process{heapRate: runtime.MemProfileRate}
+	p := &process{heapRate: runtime.MemProfileRate, limits: ownLimits()}
 	runtime.MemProfileRate = 0
 	return p
 }
 
-func (p *process) apply(config *corefile.Config, served resolver.Config) {
+// memoryLimits has flag, the value of -memory, among them.
+func (p *process) memoryLimits(flag int64) (limits memoryLimits) {
+	if p != nil {
+		limits = p.limits
+	}
+	limits.flag = flag
+	return limits
+}
+
+// setSoftLimit is never called by two goroutines at once.
+func (p *process) setSoftLimit(bytes int64) {
+	if p == nil || bytes == p.softLimit {
+		return
+	}
+	p.softLimit = bytes
+	debug.SetMemoryLimit(bytes)
+}
+
+func (p *process) apply(config *corefile.Config) {
 	if p == nil {
 		return
 	}
-	limitMemory(served)
 	runtime.SetBlockProfileRate(config.BlockProfileRate)
 	// Handlers read this rate, so it is written only before the first port opens.
 	if len(config.Pprof) > 0 && p.heapRate != 0 {

@@ -54,7 +54,7 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 // applied does the daemon's part once the resolver has taken config.
 func (d *daemon) applied(config *corefile.Config) {
 	d.watched.Store(d.cluster)
-	d.process.apply(config, d.served(config))
+	d.process.apply(config)
 	level := slog.LevelInfo
 	if config.Resolver.Debug {
 		level = slog.LevelDebug
@@ -144,7 +144,8 @@ func (d *daemon) reportReload(err error) {
 }
 
 func (d *daemon) tryReload(ctx context.Context) error {
-	config, err := d.loadConfig()
+	defer d.release()
+	config, err := d.loadConfig(d.reserve)
 	if err != nil {
 		return err
 	}
@@ -164,5 +165,6 @@ func (d *daemon) tryReload(ctx context.Context) error {
 		return err
 	}
 	d.log.Info("reloaded", slog.String("config", d.conf), slog.String("listen", fmt.Sprint(d.addresses(config))))
+	d.logBudget()
 	return nil
 }

@@ -73,7 +73,9 @@ func serve(p *process, args []string, stderr io.Writer) error {
 
 // runDaemon serves until ctx ends.
 func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Signal, stderr io.Writer) error {
-	config, err := o.loadConfig()
+	limitSource := p.memoryLimits(o.memory)
+	limits, _ := limitSource.read() // followMemory logs the error
+	config, err := o.loadConfig(reserveWithin(p, limits))
 	if err != nil {
 		return err
 	}
@@ -83,15 +85,21 @@ func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Sign
 	}).Inc)
 	defer logs.Close()
 
-	d, err := newDaemon(p, o, registry, logs)
+	d, err := newDaemon(p, o, limits, registry, logs)
 	if err != nil {
 		return err
 	}
 	defer d.close()
 
+	if err := d.resolver.Hold(corefileUse(config.Memory)); err != nil {
+		return err
+	}
 	if err := d.apply(ctx, config); err != nil {
 		return err
 	}
+	d.logBudget()
+	stopFollowing := d.followMemory(limitSource, limits)
+	defer stopFollowing()
 	if err := d.start(ctx); err != nil {
 		if ctx.Err() != nil {
 			return nil // being stopped on standby is no failure
@@ -117,7 +125,7 @@ func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Sign
 }
 
 // newDaemon returns a daemon on standby, with no config yet. It must be closed.
-func newDaemon(p *process, o options, registry *prometheus.Registry, logs io.Writer) (*daemon, error) {
+func newDaemon(p *process, o options, limits resolver.MemoryLimits, registry *prometheus.Registry, logs io.Writer) (*daemon, error) {
 	level := new(slog.LevelVar)
 	d := &daemon{
 		options: o, process: p, started: time.Now(), metrics: registry,
@@ -134,10 +142,13 @@ func newDaemon(p *process, o options, registry *prometheus.Registry, logs io.Wri
 	}
 	d.phase.Store(&phase{why: "starting"})
 	settings := resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs, Share: d.claims.Shared, Standby: true}
+	settings.Memory = limits
+	settings.SetSoftLimit = p.setSoftLimit
 	if d.node != nil {
 		settings.Mark, d.self.Mark = o.upstreamMark, o.probeMark
 	}
 	d.resolver = resolver.New(settings)
+	inspect.RegisterMemory(registry, d.resolver.Memory)
 	d.prepareWatch()
 	d.ports = newSidePorts(d, registry)
 	d.ports.serveAdmin(d)

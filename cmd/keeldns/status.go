@@ -66,6 +66,7 @@ func (d *daemon) status(unready error) report.Status {
 			s.Add(report.Error, "not_intercepting", "not intercepting the host's lookups: "+*why)
 		}
 	}
+	inspect.DescribeMemory(&s, d.resolver.Memory())
 	d.silence.AddTo(&s)
 	d.failures.AddTo(&s)
 	inspect.DescribeResolvConfs(&s, d.hostRoot, d.resolvConfs())

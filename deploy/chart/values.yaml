@@ -92,5 +92,5 @@ priorityClassName: system-node-critical
 resources:
   # On a saturated node, the CPU request is the daemon's share.
   requests: {cpu: 100m, memory: 64Mi}
-  # The probes' processes count too. A CPU limit would delay every lookup.
+  # keeldns sizes its caches from this: see docs/memory.md. A CPU limit would delay every lookup.
   limits: {memory: 128Mi}

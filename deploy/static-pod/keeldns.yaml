@@ -21,7 +21,7 @@ spec:
     args: [-intercept-host, -host-root, /host]
     resources:
       requests: {cpu: 100m, memory: 64Mi}
-      limits: {memory: 128Mi} # the daemon stays under 64 MiB, and the probes' processes count too
+      limits: {memory: 128Mi} # keeldns sizes its caches from this, and leaves room for the probes
     securityContext:
       runAsUser: 0 # Kubernetes gives added capabilities to no other user
       allowPrivilegeEscalation: false

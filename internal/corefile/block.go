@@ -71,7 +71,7 @@ type block struct {
 
 func (t Text) parse(h host) (*Config, error) {
 	name := t.Name
-	r := &report{file: name}
+	r := &report{file: name, memory: allowance{reserve: t.Reserve}}
 	p := &parser{
 		report:  r,
 		host:    h,
@@ -87,6 +87,9 @@ func (t Text) parse(h host) (*Config, error) {
 		r.fail(place{name, 1}, "the file has no server block")
 	}
 	for _, s := range blocks {
+		if !r.memory.take(s.at, blockMemory) {
+			break
+		}
 		p.serverBlock(s)
 	}
 	p.refuseOwnAddresses()
@@ -96,6 +99,7 @@ func (t Text) parse(h host) (*Config, error) {
 	p.followOrderOfClusterDNS()
 	config := p.config
 	config.Notes, config.Files = r.notes.lines(name), p.inputs.files
+	config.Memory = r.memory.taken
 	return &config, nil
 }
 
@@ -166,6 +170,9 @@ func (b *block) route(at place, hasBind bool) {
 	}
 	if len(b.served)+len(b.keys)*len(b.addrs) > maxRoutes {
 		b.fail(at, fmt.Sprintf("the file has more than %d pairs of zone and listen address", maxRoutes))
+		return
+	}
+	if !b.memory.take(at, len(b.keys)*len(b.addrs)*routeMemory) {
 		return
 	}
 	for _, k := range b.keys {

@@ -54,6 +54,8 @@ type Config struct {
 	// Files are those that were read: by Load, and for import and tls.
 	// Hosts files and resolv.conf files are followed by what uses them.
 	Files []File
+	// Memory is the most bytes that it takes to hold the configuration and read it again.
+	Memory int64
 }
 
 // File is a file that a configuration was read from.
@@ -104,12 +106,15 @@ const (
 )
 
 // Load reads and parses the Corefile at path, which may be a pipe.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return LoadWithin(path, nil) }
+
+// LoadWithin is [Load] for a caller that has little memory.
+func LoadWithin(path string, reserve Reserve) (*Config, error) {
 	data, err := ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	config, err := Parse(path, data)
+	config, err := Text{Name: path, Data: data, Reserve: reserve}.Parse()
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +138,8 @@ type Text struct {
 	// Port is for the keys that have none; 0 means 53.
 	Port uint16
 	Data []byte
+	// Reserve may be nil.
+	Reserve Reserve
 }
 
 // Parse is like the function [Parse].

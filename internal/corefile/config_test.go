@@ -35,7 +35,11 @@ var testHost = host{
 }
 
 func parse(name string, data []byte, h host) (*Config, error) {
-	return Text{Name: name, Data: data}.parse(h)
+	config, err := Text{Name: name, Data: data}.parse(h)
+	if err == nil {
+		config.Memory = 0 // it depends on the text, not on what that means
+	}
+	return config, err
 }
 
 // mustParse parses text, and checks that the result survives String.

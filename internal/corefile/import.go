@@ -99,6 +99,9 @@ func (g *grammar) follow(s statement, take rule) ([]statement, bool) {
 	}
 	name := "(" + s.args[0] + ")"
 	if found, ok := g.snippets[name]; ok {
+		if !g.memory.take(s.at, textMemory(found.size, len(found.words))) {
+			return nil, false
+		}
 		return g.enter(s, name, found.size, func() ([]statement, bool) { return g.nested(found.words, take) })
 	}
 	paths, err := g.importedFiles(s)

@@ -32,6 +32,9 @@ func lex(file string, data []byte, r *report) (words []word, ok bool) {
 		return nil, false
 	}
 	text := textfile.Plain(data)
+	if !r.memory.take(place{file, 1}, textMemory(len(text), countWords(text))) {
+		return nil, false
+	}
 	number := 0
 	for line := range strings.Lines(text) {
 		number++

@@ -127,7 +127,7 @@ func (b *block) consolidate(s statement) error {
 	summary := resolver.ErrorSummary{Pattern: s.args[1], Level: slog.LevelError}
 	var errs [3]error
 	summary.Period, errs[0] = parseDuration(s.args[0], 0, forever)
-	_, errs[1] = b.parseRegexp(summary.Pattern)
+	_, errs[1] = b.parseRegexp(s.at, summary.Pattern)
 	rest := s.args[2:]
 	if len(rest) > 0 && rest[len(rest)-1] == "show_first" {
 		summary.ShowFirst, rest = true, rest[:len(rest)-1]

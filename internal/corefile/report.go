@@ -40,6 +40,7 @@ func (p place) seenFrom(other place) string {
 type report struct {
 	file            string
 	mistakes, notes remarks
+	memory          allowance
 }
 
 func (r *report) fail(at place, text string) { r.mistakes.add(at, text) }
@@ -47,6 +48,9 @@ func (r *report) note(at place, text string) { r.notes.add(at, text) }
 
 // err returns every mistake, one to a line, or nil.
 func (r *report) err() error {
+	if r.memory.refusal != nil { // any mistake may follow from what was left unread
+		return r.memory.refusal
+	}
 	if len(r.mistakes) == 0 {
 		return nil
 	}

@@ -55,19 +55,19 @@ func (b *block) rewrite(s statement) (err error) {
 	if rule.Match, err = lookUp("match", strings.ToLower(words[1]), nameMatches); err != nil {
 		return err
 	}
-	err = errors.Join(b.rewriteQuestion(&rule, words[2], words[3]), b.rewriteAnswers(&rule, words[4:]))
+	err = errors.Join(b.rewriteQuestion(s.at, &rule, words[2], words[3]), b.rewriteAnswers(s.at, &rule, words[4:]))
 	b.Rewrites = append(b.Rewrites, rule)
 	return err
 }
 
 // rewriteQuestion gives FROM and TO a final dot even for a prefix or a substring,
 // as CoreDNS does, so that both end where a label ends.
-func (b *block) rewriteQuestion(rule *resolver.Rewrite, from, to string) error {
+func (b *block) rewriteQuestion(at place, rule *resolver.Rewrite, from, to string) error {
 	rule.From, rule.To = dns.CanonicalName(from), dns.CanonicalName(to)
 	switch rule.Match {
 	case resolver.MatchRegex:
 		rule.From = from
-		return b.checkSubstitution(from, to)
+		return b.checkSubstitution(at, from, to)
 	case resolver.MatchExact:
 		for _, name := range []string{from, to} {
 			if _, ok := dns.IsDomainName(name); !ok || group().MatchString(name) {
@@ -78,7 +78,7 @@ func (b *block) rewriteQuestion(rule *resolver.Rewrite, from, to string) error {
 	return nil
 }
 
-func (b *block) rewriteAnswers(rule *resolver.Rewrite, words []string) error {
+func (b *block) rewriteAnswers(at place, rule *resolver.Rewrite, words []string) error {
 	switch {
 	case len(words) == 0:
 	case words[0] == "metadata":
@@ -100,7 +100,7 @@ func (b *block) rewriteAnswers(rule *resolver.Rewrite, words []string) error {
 		case len(words) < 3:
 			return fmt.Errorf(`too few arguments; write "answer %s REGEXP TO"`, words[0])
 		default:
-			if err := b.checkSubstitution(words[1], words[2]); err != nil {
+			if err := b.checkSubstitution(at, words[1], words[2]); err != nil {
 				return err
 			}
 			rule.Answers = append(rule.Answers, resolver.AnswerRewrite{Value: words[0] == "value", From: words[1], To: dns.CanonicalName(words[2])})
@@ -114,8 +114,8 @@ func (b *block) rewriteAnswers(rule *resolver.Rewrite, words []string) error {
 }
 
 // checkSubstitution checks a regular expression, and that it has each {N} of to.
-func (b *block) checkSubstitution(pattern, to string) error {
-	groups, err := b.parseRegexp(pattern)
+func (b *block) checkSubstitution(at place, pattern, to string) error {
+	groups, err := b.parseRegexp(at, pattern)
 	if err != nil {
 		return err
 	}

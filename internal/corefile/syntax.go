@@ -190,7 +190,7 @@ func (g *grammar) expand(w word, s *statement) string {
 			g.fail(w.at, fmt.Sprintf("the environment variable %s is longer than %d bytes", quote(name), maxValue))
 		case variable().MatchString(value):
 			g.fail(w.at, "the environment variable "+quote(name)+" names another variable")
-		default:
+		case g.memory.take(w.at, textMemory(len(value), 0)):
 			return value
 		}
 		s.damaged = true

@@ -48,7 +48,7 @@ func (b *block) template(s statement) error {
 func (o *templateOptions) match(s statement) error {
 	var errs []error
 	for _, word := range s.args {
-		_, err := o.parseRegexp(word)
+		_, err := o.parseRegexp(s.at, word)
 		errs = append(errs, err)
 	}
 	o.Match = append(o.Match, s.args...)
@@ -61,6 +61,9 @@ func (o *templateOptions) records(s statement) error {
 	for _, word := range s.args {
 		if !strings.Contains(word, " ") && !strings.Contains(word, "{{") || strings.Count(word, "{{") > strings.Count(word, "}}") && len(s.args) > 1 {
 			return fmt.Errorf("%s is not a record; put each record in double quotes", quote(word))
+		}
+		if !o.memory.takeBriefly(s.at, len(word)*recordByteMemory) {
+			return nil
 		}
 		if err := (resolver.Template{Answer: []string{word}}).Check(); err != nil {
 			return fmt.Errorf("%s: %s", quote(word), withoutRecord(err, word))

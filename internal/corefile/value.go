@@ -131,9 +131,12 @@ func lookUp[V ~int | ~uint8 | ~uint16](kind, word string, values map[string]V) (
 }
 
 // parseRegexp checks a regular expression, and returns how many groups it has.
-func (p *parser) parseRegexp(word string) (groups int, err error) {
+func (p *parser) parseRegexp(at place, word string) (groups int, err error) {
 	if p.regexpSize += len(word); len(word) > maxRegexp || p.regexpSize > maxRegexps {
 		return 0, fmt.Errorf("a regular expression has at most %d bytes, and those of a file %d KiB together", maxRegexp, maxRegexps>>10)
+	}
+	if !p.memory.takeBriefly(at, regexpMemory(word)) {
+		return 0, p.memory.refusal
 	}
 	tree, err := syntax.Parse(word, syntax.Perl)
 	var wrong *syntax.Error

@@ -29,6 +29,9 @@ func (p *parser) zones(at place, words []string) ([]string, error) {
 		if err == nil && port != dnsPort {
 			p.note(at, "the port in "+quote(word)+" has no effect outside the header of a block")
 		}
+		if !p.memory.take(at, len(zones)*wordMemory) { // a CIDR may be many
+			break
+		}
 		all, errs = append(all, zones...), append(errs, err)
 	}
 	return unique(all), errors.Join(errs...)

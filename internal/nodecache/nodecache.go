@@ -40,6 +40,8 @@ type Setup struct {
 	Addresses, Rules bool
 	// Link is where node-cache would have put the addresses.
 	Link string
+	// Reserve, which may be nil, is for each Corefile that Load parses.
+	Reserve corefile.Reserve
 
 	flags Flags
 	pod   Pod
@@ -172,7 +174,7 @@ func (s *Setup) loadRendered() (*corefile.Config, error) {
 
 // parse looks for imports beside -conf, where node-cache would have written the text.
 func (s *Setup) parse(text []byte, from ...corefile.File) (*corefile.Config, error) {
-	config, err := corefile.Text{Name: s.Source(), Dir: filepath.Dir(s.conf), Port: s.flags.port, Data: text}.Parse()
+	config, err := corefile.Text{Name: s.Source(), Dir: filepath.Dir(s.conf), Port: s.flags.port, Data: text, Reserve: s.Reserve}.Parse()
 	if err == nil {
 		config.Files = slices.Concat(from, config.Files)
 	}

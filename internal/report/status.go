@@ -23,6 +23,8 @@ type Status struct {
 	Started time.Time `json:"started"`
 	Ready   bool      `json:"ready"`
 	Config  Config    `json:"config"`
+	// Memory is nil in the status of an older daemon.
+	Memory *Memory `json:"memory,omitempty"`
 	// Trouble is all that needs an operator's attention, errors first.
 	Trouble []Trouble `json:"trouble"`
 	Sets    []Set     `json:"sets"`
@@ -42,7 +44,7 @@ type Status struct {
 func (s Status) Public() Status {
 	return Status{
 		Version: s.Version, Node: s.Node, Time: s.Time, Started: s.Started, Ready: s.Ready,
-		Config: s.Config, Trouble: s.Trouble, Sets: s.Sets, FailOpen: s.FailOpen, API: s.API,
+		Config: s.Config, Memory: s.Memory, Trouble: s.Trouble, Sets: s.Sets, FailOpen: s.FailOpen, API: s.API,
 	}
 }
 

@@ -27,6 +27,9 @@ func (s Status) Text() string {
 	}
 	p.row("keeldns", fmt.Sprintf("%s, up %s, version %s", state, span(s.Time.Sub(s.Started)), s.Version))
 	p.row("config", s.Config.text())
+	if s.Memory != nil {
+		p.row("memory", s.Memory.Text())
+	}
 	if s.FailOpen != nil {
 		p.row("fail-open", s.FailOpen.text())
 	}

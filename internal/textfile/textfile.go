@@ -4,15 +4,12 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"syscall"
-	"unicode"
-	"unicode/utf16"
 )
 
 // OpenFlags open a file for [Read]. They keep a FIFO with no writer from
@@ -38,30 +35,14 @@ func Read(f *os.File, limit int) ([]byte, error) {
 // Plain returns data as UTF-8 without byte-order marks, in which every line break
 // is a line feed and all other white space is a space.
 func Plain(data []byte) string {
-	text := string(data)
-	switch {
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}):
-		text = decodeUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}):
-		text = decodeUTF16(data, binary.BigEndian)
-	}
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '\ufeff':
-			return -1
-		case r == '\n' || r == '\r':
-			return '\n'
-		case unicode.IsSpace(r):
-			return ' '
+	var text strings.Builder
+	text.Grow(len(data))
+	runes := NewRunes(bytes.NewReader(data))
+	for {
+		r, err := runes.Next()
+		if err != nil { // only at the end: bytes that are no text become U+FFFD
+			return text.String()
 		}
-		return r
-	}, strings.ReplaceAll(text, "\r\n", "\n"))
-}
-
-func decodeUTF16(data []byte, order binary.ByteOrder) string {
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
+		text.WriteRune(r)
 	}
-	return string(utf16.Decode(units))
 }

@@ -50,6 +50,7 @@ func TestEveryModePassesCheck(t *testing.T) {
 				lab.Must(t, os.WriteFile(root+"/Corefile", []byte(corefile), 0o600))
 
 				args := slices.Concat([]string{"check"}, pod.Containers[0].Args, []string{"-conf", root + "/Corefile", "-host-root", root})
+				args = append(args, "-memory", pod.Containers[0].Resources.Requests.Memory().String()) // and so the limit
 				check := exec.Command(binary, args...)
 				for variable, value := range podEnvironment {
 					check.Env = append(check.Env, variable+"="+value)

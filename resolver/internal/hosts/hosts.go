@@ -3,19 +3,28 @@
 package hosts
 
 import (
+	"encoding/hex"
+	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/miekg/dns"
 
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
+// Filter says which records are kept.
+type Filter struct {
+	Zones     []wire.Zone
+	NoReverse bool
+}
+
 // Policy says which names are answered, and how.
 type Policy struct {
-	Zones, Fallthrough     []wire.Zone
+	Filter
+	Fallthrough            []wire.Zone
 	TTL                    uint32
-	NoReverse              bool
 	FallthroughUnsupported bool
 }
 
@@ -29,59 +38,35 @@ type Entry struct {
 // Table is immutable.
 type Table struct {
 	policy       Policy
-	file, inline records
+	file, inline *Records
 }
-
-type records struct {
-	v4, v6 map[wire.Zone][]netip.Addr
-	ptr    map[wire.Zone][]wire.Zone // by reverse name
-	count  int
-}
-
-const asterisk = "\x01*"
 
 // New returns a table of entries.
-func New(p Policy, entries []Entry) *Table { return &Table{policy: p, inline: p.index(entries)} }
+func New(p Policy, entries []Entry) *Table {
+	var size Size
+	feed(entries, p.Filter, &size)
+	inline := newRecords(size)
+	feed(entries, p.Filter, inline)
+	inline.index(p.NoReverse)
+	return &Table{policy: p, file: new(Records), inline: inline}
+}
 
-// WithFile returns t with the entries of its file replaced.
-func (t *Table) WithFile(entries []Entry) *Table {
-	return &Table{policy: t.policy, inline: t.inline, file: t.policy.index(entries)}
+func feed(entries []Entry, f Filter, to sink) {
+	for _, e := range entries {
+		l := line{filter: f, to: to, addr: e.Addr}
+		for _, name := range e.Names {
+			l.add(name)
+		}
+	}
+}
+
+// WithFile returns t with the records of its file replaced.
+func (t *Table) WithFile(file *Records) *Table {
+	return &Table{policy: t.policy, inline: t.inline, file: file}
 }
 
 // Len is the number of records.
-func (t *Table) Len() int { return t.file.count + t.inline.count }
-
-func (p *Policy) index(entries []Entry) records {
-	r := records{v4: map[wire.Zone][]netip.Addr{}, v6: map[wire.Zone][]netip.Addr{}, ptr: map[wire.Zone][]wire.Zone{}}
-	for _, e := range entries {
-		addr, family := e.Addr.Unmap().WithZone(""), r.v6
-		if addr.Is4() {
-			family = r.v4
-		}
-		// Both succeed for every valid address.
-		arpa, _ := dns.ReverseAddr(addr.String())
-		reverse, _ := wire.ParseZone(arpa)
-		for _, name := range e.Names {
-			if !wire.WithinAny(name, p.Zones) || slices.Contains(family[name], addr) {
-				continue
-			}
-			family[name] = append(family[name], addr)
-			r.count++
-			if !p.NoReverse && name[:min(len(name), len(asterisk))] != asterisk {
-				r.ptr[reverse] = append(r.ptr[reverse], name)
-				r.count++
-			}
-		}
-	}
-	return r
-}
-
-func addresses(in map[wire.Zone][]netip.Addr, name wire.Zone) []netip.Addr {
-	if addrs := in[name]; addrs != nil || name == wire.Root {
-		return addrs
-	}
-	return in[asterisk+name[1+name[0]:]]
-}
+func (t *Table) Len() int { return t.file.count() + t.inline.count() }
 
 // union leaves out the repeats, which an RRset must not have.
 func union[T comparable](file, inline []T) []T {
@@ -106,8 +91,8 @@ func (t *Table) Answer(key wire.Key) *dns.Msg {
 	if !wire.WithinAny(name, t.policy.Zones) {
 		return nil
 	}
-	v4 := union(addresses(t.file.v4, name), addresses(t.inline.v4, name))
-	v6 := union(addresses(t.file.v6, name), addresses(t.inline.v6, name))
+	v4 := union(t.file.addresses(name, net.IPv4len), t.inline.addresses(name, net.IPv4len))
+	v6 := union(t.file.addresses(name, net.IPv6len), t.inline.addresses(name, net.IPv6len))
 	known := len(v4)+len(v6) > 0
 	unsupported := t.policy.FallthroughUnsupported && qtype != dns.TypeA && qtype != dns.TypeAAAA
 	switch {
@@ -133,7 +118,11 @@ func (t *Table) Answer(key wire.Key) *dns.Msg {
 
 // reverse answers whatever the zones are, and passes on every unknown address.
 func (t *Table) reverse(key wire.Key) *dns.Msg {
-	names := union(t.file.ptr[key.Owner()], t.inline.ptr[key.Owner()])
+	addr, ok := addressOf(key.Owner())
+	if !ok {
+		return nil
+	}
+	names := union(t.file.names(addr), t.inline.names(addr))
 	if len(names) == 0 {
 		return nil
 	}
@@ -143,6 +132,22 @@ func (t *Table) reverse(key wire.Key) *dns.Msg {
 		m.Answer = append(m.Answer, &dns.PTR{Hdr: header, Ptr: name.String()})
 	}
 	return m
+}
+
+// addressOf returns the address whose reverse name is name.
+func addressOf(name wire.Zone) (netip.Addr, bool) {
+	text := name.String()
+	labels := strings.Split(text, ".")
+	slices.Reverse(labels)
+	const suffixLabels = 3 // the root, "arpa", and "in-addr" or "ip6"
+	digits := labels[min(len(labels), suffixLabels):]
+	addr, err := netip.ParseAddr(strings.Join(digits, "."))
+	if err != nil {
+		packed, _ := hex.DecodeString(strings.Join(digits, "")) // what is wrong fails the comparison below
+		addr, _ = netip.AddrFromSlice(packed)
+	}
+	canonical, err := dns.ReverseAddr(addr.String())
+	return addr, err == nil && canonical == text
 }
 
 // MaxNamesPerAddress is the most PTR records in a reply.

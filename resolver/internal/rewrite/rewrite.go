@@ -49,13 +49,9 @@ func Substring(from, to string) Change {
 	}
 }
 
-// Regex replaces a name that matches pattern with to, in which {1} is the first
+// Regex replaces a name that matches re with to, in which {1} is the first
 // group. What a group brings in is not searched for further numbers.
-func Regex(pattern, to string) (Change, error) {
-	re, err := regexp.Compile(pattern)
-	if err != nil {
-		return nil, err
-	}
+func Regex(re *regexp.Regexp, to string) (Change, error) {
 	// The result is texts with groups between them.
 	var texts []string
 	var groups []int
@@ -63,7 +59,7 @@ func Regex(pattern, to string) (Change, error) {
 	for _, at := range regexp.MustCompile(`\{\d+\}`).FindAllStringIndex(to, -1) {
 		group, err := strconv.Atoi(to[at[0]+1 : at[1]-1])
 		if err != nil || group > re.NumSubexp() {
-			return nil, fmt.Errorf("%s has no group %s", pattern, to[at[0]:at[1]])
+			return nil, fmt.Errorf("%s has no group %s", re, to[at[0]:at[1]])
 		}
 		texts, groups, end = append(texts, to[end:at[0]]), append(groups, group), at[1]
 	}

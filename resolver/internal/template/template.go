@@ -45,8 +45,8 @@ type Template struct {
 	texts    [len(sectionNames)][]*gotext.Template
 }
 
-// Compile checks a rule.
-func Compile(r Rule) (*Template, error) {
+// Compile checks a rule. It takes its patterns from compile, so that rules can share them.
+func Compile(r Rule, compile func(source string) (*regexp.Regexp, error)) (*Template, error) {
 	if r.Rcode < 0 || r.Rcode > 15 {
 		return nil, fmt.Errorf("a template cannot give the extended response code %s", wire.RcodeName(r.Rcode))
 	}
@@ -55,7 +55,7 @@ func Compile(r Rule) (*Template, error) {
 	}
 	t := &Template{Rule: r}
 	for _, source := range r.Match {
-		pattern, err := regexp.Compile(source)
+		pattern, err := compile(source)
 		if err != nil {
 			return nil, err
 		}
