@@ -56,7 +56,7 @@ func newScene(tb testing.TB, backends int, user string, config ClusterConfig) *s
 	tb.Cleanup(func() {
 		log.Close()
 		if tb.Failed() {
-			tb.Logf("the agent's log:\n%s", s.log())
+			tb.Logf("log of the agent:\n%s", s.log())
 		}
 		s.api.Do(tb, http.MethodDelete, slicesPath, "")
 		s.api.Do(tb, http.MethodDelete, nodesPath, "")

@@ -67,7 +67,7 @@ func LogOnFailure(t testing.TB) {
 	start := time.Now()
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(LogsSince(start))
+			t.Log("log of each host and pod:" + LogsSince(start))
 		}
 	})
 }
