@@ -20,6 +20,10 @@ const (
 	stallTime = 250 * time.Millisecond
 	// verifyEvery bounds the questions that we ask of our own accord.
 	verifyEvery = time.Second
+	// doubtTime is how long a question may go unanswered once a pod's query has failed to get
+	// through the node. Backends that were slow take seconds to count as down, and by then the
+	// rules would have taken the pod's next failure for a denial.
+	doubtTime = 750 * time.Millisecond
 	// firstVerify is how long a start waits for the answer to the first.
 	firstVerify = time.Second
 )
@@ -30,6 +34,12 @@ type reach struct {
 	silent time.Time
 	// verified is when a question was last put.
 	verified time.Time
+	// asked is when the question that is out was put, and is zero if none is.
+	asked time.Time
+	// doubted is when a pod's query failed to get through, and is zero once a backend has replied.
+	doubted time.Time
+	// overdue means that a question has since been out for doubtTime.
+	overdue bool
 	// heard means that a backend has answered since the start.
 	heard bool
 	// refused means that the last question was refused, as by an ACL that lacks the node's address.
@@ -48,7 +58,7 @@ type reachSigns struct {
 	wins, failures, doubts uint64
 }
 
-// observe also says whether to put a question now, whose outcome belongs in refused. A
+// observe also says whether to put a question now, whose outcome is for [reach.settle]. A
 // daemon that only serves from its cache, or has stepped aside, learns in no other way.
 func (r *reach) observe(now time.Time, signs reachSigns) (cutOff, verify bool) {
 	if signs.answering {
@@ -59,12 +69,19 @@ func (r *reach) observe(now time.Time, signs reachSigns) (cutOff, verify bool) {
 	}
 	if signs.wins > r.last.wins {
 		r.refused = false
+		r.doubted = time.Time{}
+		r.overdue = false
 	}
+	if signs.doubts > r.last.doubts && r.doubted.IsZero() {
+		r.doubted = now
+	}
+	isLongAgo := func(at time.Time) bool { return !at.IsZero() && now.Sub(at) >= doubtTime }
+	r.overdue = r.overdue || isLongAgo(r.doubted) && isLongAgo(r.asked)
 	// Of a failure and a win seen together, either may be the later.
 	failed := signs.failures > r.last.failures
 	onlyFailed := (failed || r.justFailed) && signs.wins == r.last.wins
 	r.justFailed = failed && !onlyFailed
-	cutOff = r.refused || !signs.answering && (!r.heard || now.Sub(r.silent) > stallTime)
+	cutOff = r.refused || r.overdue || !signs.answering && (!r.heard || now.Sub(r.silent) > stallTime)
 	r.suspicious = r.suspicious || cutOff || onlyFailed || signs.doubts > r.last.doubts
 	r.last = signs
 	if !r.suspicious || now.Sub(r.verified) < verifyEvery {
@@ -75,27 +92,40 @@ func (r *reach) observe(now time.Time, signs reachSigns) (cutOff, verify bool) {
 	return cutOff, true
 }
 
+// settle takes the outcome of the question that is out. A failure in good time is a reply too.
+func (r *reach) settle(now time.Time, refused bool) {
+	if now.Sub(r.asked) < doubtTime {
+		r.overdue = false
+		if !r.doubted.After(r.asked) {
+			r.doubted = time.Time{}
+		}
+	}
+	r.refused = refused
+	r.asked = time.Time{}
+}
+
 // startReach finds out whether the daemon is cut off, and keeps the rules told until ctx ends.
 func (n *node) startReach(ctx context.Context) {
-	r := reach{refused: true}
-	outcome := make(chan bool, 1) // nil unless a question is out
+	r := reach{refused: true, asked: time.Now()}
+	outcome := make(chan bool, 1)
 	go n.verifyReach(ctx, false, outcome)
 	select {
-	case r.refused = <-outcome:
-		outcome = nil
+	case refused := <-outcome:
+		r.settle(time.Now(), refused)
 	case <-time.After(firstVerify):
 	}
 	r.last = n.reachSigns()
 	follow := func() {
+		now := time.Now()
 		select {
-		case r.refused = <-outcome:
-			outcome = nil
+		case refused := <-outcome:
+			r.settle(now, refused)
 		default:
 		}
-		cutOff, verify := r.observe(time.Now(), n.reachSigns())
+		cutOff, verify := r.observe(now, n.reachSigns())
 		n.SetCutOff(cutOff)
-		if verify && outcome == nil {
-			outcome = make(chan bool, 1)
+		if verify && r.asked.IsZero() {
+			r.asked = now
 			go n.verifyReach(ctx, cutOff, outcome)
 		}
 	}

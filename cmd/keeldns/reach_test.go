@@ -7,7 +7,8 @@ import (
 )
 
 // Each letter of a script is one tick: . nothing, d all backends are down, w a query is
-// answered, f one fails, b both, ? a pod's check fails, r a question of ours is refused.
+// answered, f one fails, b both, ? a pod's check fails, r a question of ours is refused,
+// e one ends otherwise, with no win.
 // In what is wanted, v is a question, and a capital means cut off.
 func TestReach(t *testing.T) {
 	for script, want := range map[string]string{
@@ -18,7 +19,12 @@ func TestReach(t *testing.T) {
 		".f............": ".v............",
 		".b............": "..v...........",
 		".bwbwbw.......": "..............",
-		".???????????..": ".v......v.....",
+		".?e??????e??..": ".v......v.....",
+		".?w????w????w.": ".v......v.....",
+		".?e...........": ".v............",
+		".?.........w..": ".v....CCVCC...",
+		".?.......e....": ".v....CCVCCCCC",
+		".?.....e.e....": ".v....CCV.....",
 		".fr.......w...": ".vCCCCCCVC....",
 	} {
 		var r reach
@@ -38,9 +44,14 @@ func TestReach(t *testing.T) {
 			case '?':
 				signs.doubts++
 			case 'r':
-				r.refused = true
+				r.settle(now, true)
+			case 'e':
+				r.settle(now, false)
 			}
 			cutOff, verify := r.observe(now, signs)
+			if verify && r.asked.IsZero() {
+				r.asked = now
+			}
 			got.WriteByte(map[[2]bool]byte{{false, false}: '.', {false, true}: 'v', {true, false}: 'C', {true, true}: 'V'}[[2]bool{cutOff, verify}])
 			now = now.Add(reachEvery)
 		}

@@ -78,6 +78,13 @@ func TestPodsResolveWhereTheNodeCannot(t *testing.T) {
 	}
 }
 
+// scaleToZero leaves the policy of the routed pod named "policed" with no address to allow.
+func (l *podLab) scaleToZero() {
+	l.backendsDo(dnstest.Silent)
+	l.proxyDNSTo(nil)
+	l.Nft("flush chain inet policed-routed egress; add rule inet policed-routed egress meta l4proto { tcp, udp } drop")
+}
+
 func TestPodsGetCachedNamesThroughAnOutage(t *testing.T) {
 	t.Parallel()
 	for name, outage := range map[string]func(*podLab){
@@ -87,12 +94,7 @@ func TestPodsGetCachedNamesThroughAnOutage(t *testing.T) {
 				l.Node.Run("ip", "route", "add", "unreachable", server.Addr.Addr().String())
 			}
 		},
-		"scaled to 0": func(l *podLab) {
-			l.backendsDo(dnstest.Silent)
-			l.proxyDNSTo(nil)
-			// The policy now allows no address.
-			l.Nft("flush chain inet policed-routed egress; add rule inet policed-routed egress meta l4proto { tcp, udp } drop")
-		},
+		"scaled to 0": (*podLab).scaleToZero,
 	} {
 		for how, install := range installs {
 			t.Run(name+" "+how, func(t *testing.T) {
@@ -129,6 +131,23 @@ func TestPodsGetCachedNamesThroughAnOutage(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The daemon takes several of a slow backend's round trips to find it down, and must not
+// leave the rules to deny a pod meanwhile.
+func TestSlowBackendsScaledToZeroDenyNoPod(t *testing.T) {
+	l := newPodLab(t)
+	l.backendsDo(dnstest.After(600*time.Millisecond, nodelab.Answer))
+	p := l.addPod("policed", false)
+	l.filter(p, policy(onlyDNSPods, inForward, inInput))
+	l.Start(l.chart(""))
+	seen := p.client("udp", clusterIP4).Repeating("seen")
+	l.Reach(nodelab.First, seen)
+	traffic := l.Send(rate/4, timeout, seen)
+	l.scaleToZero()
+	l.AwaitMetric(noBackend, 1)
+	l.sendFor(traffic, recheck)
+	traffic.MustLoseNone()
 }
 
 // Backends that fail every query fail pods' too, so there is nothing to step aside for.
