@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"log/slog"
 	"net"
 	"os"
 	"strconv"
@@ -34,7 +35,7 @@ func BenchmarkBacklog(b *testing.B) {
 	}
 	var busy time.Duration
 	for range b.N { // b.Loop would do its first run before -cpu takes effect
-		l, err := listen.Bind(addr, listen.Options{Conns: listen.NewConns(1, func() {})})
+		l, err := listen.Bind(addr, listen.Options{Conns: listen.NewConns(1, func() {}), Isolation: listen.NewIsolation(leaseName, slog.New(slog.DiscardHandler))})
 		if err != nil {
 			b.Fatal(err)
 		}

@@ -75,9 +75,10 @@ func (r *Resolver) bind(endpoints map[netip.AddrPort]*endpoint) (opened []*endpo
 			return other.listener != nil && other.addr.Port() == addr.Port() && (other.addr.Addr().IsUnspecified() || addr.Addr().IsUnspecified())
 		}
 		e.listener, err = listen.Bind(addr, listen.Options{
-			Share:    slices.ContainsFunc(ours, overlaps) || r.options.Share != nil && r.options.Share(addr),
-			FreeBind: slices.Contains(r.options.LocalIPs, addr.Addr()),
-			Conns:    r.conns,
+			Share:     slices.ContainsFunc(ours, overlaps) || r.options.Share != nil && r.options.Share(addr),
+			FreeBind:  slices.Contains(r.options.LocalIPs, addr.Addr()),
+			Conns:     r.conns,
+			Isolation: r.isolation,
 		})
 		if err != nil {
 			for _, e := range opened {

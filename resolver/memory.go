@@ -203,6 +203,7 @@ func (r *Resolver) settle() {
 
 func (r *Resolver) enforce(b Budget) {
 	r.memory.budget.Store(&b)
+	r.limitConnections(b.Connections)
 	r.memory.caches.SetLimit(cmp.Or(b.Caches, unlimited), r.now())
 	if r.options.SetSoftLimit != nil {
 		r.options.SetSoftLimit(b.SoftLimit)

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/keeldns/keeldns/resolver/internal/cache"
+	"github.com/keeldns/keeldns/resolver/internal/listen"
 	"github.com/keeldns/keeldns/resolver/internal/race"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
@@ -51,7 +52,10 @@ var (
 	cacheEntries   = coreDNS(gauge, "coredns_cache_entries", "Answers held.", "server", "zones", "type")
 	cacheBytes     = keelDNS(gauge, "keeldns_cache_bytes", "Memory taken by the answers held.", "server", "zones", "type")
 
-	tcpConnections = keelDNS(gauge, "keeldns_tcp_connections", "Open connections from clients.")
+	tcpConnections  = keelDNS(gauge, "keeldns_tcp_connections", "Open connections from clients.")
+	udpDropped      = keelDNS(counter, "keeldns_udp_dropped_total", "UDP packets lost at a listener.", "server", "reason")
+	udpIsolated     = keelDNS(gauge, "keeldns_udp_isolated_clients", "Heavy UDP clients that have a socket of their own.")
+	upstreamSockets = keelDNS(gauge, "keeldns_upstream_sockets", "Open sockets to upstreams.")
 )
 
 var (
@@ -91,9 +95,20 @@ func (m *metrics) Collect(ch chan<- prometheus.Metric) {
 	r := m.resolver
 	r.mu.Lock()
 	endpoints := slices.Collect(maps.Values(r.endpoints))
+	listeners := make(map[string]*listen.Listener)
+	for _, e := range endpoints {
+		if e.listener != nil {
+			listeners[e.server()] = e.listener
+		}
+	}
 	r.mu.Unlock()
 
 	s := scrape{ch: ch, totals: make(map[series]float64)}
+	for server, l := range listeners {
+		s.drops(l.Drops(), server)
+	}
+	s.add(udpIsolated, uint64(r.isolation.Len()))
+	s.add(upstreamSockets, uint64(r.descriptors.upstream.Used()))
 	s.add(tcpConnections, uint64(r.conns.Len()))
 	for _, e := range endpoints {
 		server := e.server()
@@ -138,6 +153,12 @@ func (s *scrape) addSeen(f family, count *atomic.Uint64, labels ...string) {
 	if n := count.Load(); n > 0 {
 		s.add(f, n, labels...)
 	}
+}
+
+func (s *scrape) drops(d listen.Drops, server string) {
+	s.add(udpDropped, d.Shared, server, "shared_queue")
+	s.add(udpDropped, d.Isolated, server, "own_queue")
+	s.add(udpDropped, d.Replies, server, "reply")
 }
 
 func (s *scrape) queries(st *stats, server, zone string) {

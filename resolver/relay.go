@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -48,6 +49,8 @@ type relays struct {
 	// open has, for UDP and for TCP, an element for each socket to a server.
 	open  [2]chan struct{}
 	total *prometheus.CounterVec
+	// limit is how many of either the descriptors allow.
+	limit atomic.Int64
 }
 
 func newRelays(o Options) *relays {
@@ -63,8 +66,12 @@ func newRelays(o Options) *relays {
 // reserve takes room for one socket, until done is called.
 func (r *relays) reserve(from *listen.Client) (done func(), err error) {
 	transport := index(from.TCP)
+	room := r.open[transport]
+	if int64(len(room)) >= r.limit.Load() {
+		room = nil
+	}
 	select {
-	case r.open[transport] <- struct{}{}:
+	case room <- struct{}{}:
 		r.total.WithLabelValues(protocols[transport], "passed").Inc()
 		return func() { <-r.open[transport] }, nil
 	default:

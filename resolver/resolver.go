@@ -19,10 +19,7 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/race"
 )
 
-const (
-	maxTCPConns        = 1000
-	errorLogsPerSecond = 10
-)
+const errorLogsPerSecond = 10
 
 // Options is what stays the same for the life of a Resolver.
 type Options struct {
@@ -46,6 +43,9 @@ type Options struct {
 	Memory MemoryLimits
 	// SetSoftLimit, unless nil, is told each [Budget.SoftLimit] before it is needed.
 	SetSoftLimit func(bytes int64)
+	// Descriptors, unless 0, is how many files the resolver may have open. They are divided
+	// between clients and upstreams, and Apply refuses a config that leaves too few.
+	Descriptors int
 }
 
 // Resolver is a DNS server. Its methods are safe for concurrent use.
@@ -56,6 +56,7 @@ type Resolver struct {
 	epoch     time.Time
 	dial      race.Dial
 	conns     *listen.Conns
+	isolation *listen.Isolation
 	metrics   *metrics
 	plugins   *pluginMetrics
 	relays    *relays
@@ -67,8 +68,9 @@ type Resolver struct {
 	_     [64]byte // what is above is read by every hit, and what is below is written by misses
 	crowd crowd
 
-	audience audience
-	memory   memory
+	audience    audience
+	memory      memory
+	descriptors descriptorBudget
 	// flushes counts the calls of Flush and FlushName.
 	flushes atomic.Uint64
 	// background counts flights, followers of hosts files, and the timers that close unused pools.
@@ -93,7 +95,6 @@ func New(o Options) *Resolver {
 		log:       cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		errorLogs: rate.NewLimiter(errorLogsPerSecond, errorLogsPerSecond),
 		epoch:     time.Now(),
-		dial:      func(addr netip.AddrPort, stray func()) race.Transport { return exchange.New(addr, o.Mark, stray) },
 		pools:     make(map[poolKey]*pool),
 		supplied:  make(map[string]*supply),
 		plugins:   newPluginMetrics(o.Metrics),
@@ -102,6 +103,8 @@ func New(o Options) *Resolver {
 		stopFollowing: func() {},
 	}
 	r.crowd.waiting = make(map[netip.Addr]int)
+	r.dial = func(addr netip.AddrPort, stray func()) race.Transport { return r.newClient(addr, stray) }
+	r.isolation = listen.NewIsolation(leaseName, r.log)
 	r.metrics = newMetrics(r, o.Metrics)
 	r.conns = listen.NewConns(maxTCPConns, r.metrics.tcpEvicted.Inc)
 	r.initMemory()
@@ -109,6 +112,10 @@ func New(o Options) *Resolver {
 		o.Metrics.MustRegister(r.metrics)
 	}
 	return r
+}
+
+func (r *Resolver) newClient(addr netip.AddrPort, stray func()) *exchange.Client {
+	return exchange.New(addr, r.options.Mark, stray).Within(&r.descriptors.upstream)
 }
 
 // now is the time as the cache takes it.
@@ -132,6 +139,10 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 	if err != nil {
 		return nil, err
 	}
+	shares, err := r.planDescriptors(blocks, len(tables))
+	if err != nil {
+		return nil, err
+	}
 	endpoints := make(map[netip.AddrPort]*endpoint)
 	for addr := range tables {
 		endpoints[addr] = cmp.Or(r.endpoints[addr], &endpoint{resolver: r, addr: addr})
@@ -151,6 +162,7 @@ func (r *Resolver) apply(c Config) (gone []*endpoint, err error) {
 	replaced := r.blocks
 	r.blocks, r.endpoints = blocks, endpoints
 	r.debug.Store(c.Debug)
+	r.shareDescriptors(shares)
 	r.startPlugins(replaced)
 	r.syncPools()
 	r.migrateCaches(replaced, tables)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/keeldns/keeldns/health"
-	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/race"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
@@ -200,7 +199,7 @@ func (r *Resolver) dialFrom(source netip.Addr) race.Dial {
 		return r.dial
 	}
 	return func(addr netip.AddrPort, stray func()) race.Transport {
-		return exchange.New(addr, r.options.Mark, stray).From(source)
+		return r.newClient(addr, stray).From(source)
 	}
 }
 

@@ -23,22 +23,22 @@ import (
 	"github.com/keeldns/keeldns/internal/report"
 )
 
-const (
-	maxAdminConns = 32
-	// rebindEvery is how often a side port that is taken is tried again.
-	rebindEvery = 250 * time.Millisecond
-)
+// rebindEvery is how often a side port that is taken is tried again.
+const rebindEvery = 250 * time.Millisecond
 
 // sidePorts serves health, readiness, metrics, the public status and profiles. None
 // can stop DNS: a port that cannot be had is logged, and tried until it can. Anyone
 // may reach them, so no request there causes a DNS query.
 type sidePorts struct {
-	log     *slog.Logger
-	health  http.Handler
-	ready   http.Handler
-	metrics http.Handler
-	status  http.Handler
-	admin   *sidePort
+	log         *slog.Logger
+	health      http.Handler
+	ready       http.Handler
+	metrics     http.Handler
+	status      http.Handler
+	admin       *sidePort
+	descriptors descriptorLimit
+	// maxConns bounds each port's connections.
+	maxConns atomic.Int64
 
 	mu   sync.Mutex
 	open map[string]*sidePort
@@ -54,12 +54,13 @@ type sidePort struct {
 
 func newSidePorts(d *daemon, metrics prometheus.Gatherer) *sidePorts {
 	return &sidePorts{
-		log:     d.log,
-		health:  verdict(d.lastLive),
-		ready:   verdict(d.lastReady),
-		metrics: httpport.Metrics(metrics),
-		status:  d.publicStatus(),
-		open:    make(map[string]*sidePort),
+		log:         d.log,
+		descriptors: d.descriptors,
+		health:      verdict(d.lastLive),
+		ready:       verdict(d.lastReady),
+		metrics:     httpport.Metrics(metrics),
+		status:      d.publicStatus(),
+		open:        make(map[string]*sidePort),
 	}
 }
 
@@ -77,7 +78,7 @@ func (p *sidePorts) serveAdmin(d *daemon) {
 		if err != nil {
 			return nil, err
 		}
-		return netutil.LimitListener(l, maxAdminConns), nil
+		return netutil.LimitListener(l, p.descriptors.adminConns()), nil
 	})
 }
 
@@ -101,7 +102,7 @@ func profiles() http.Handler {
 	return mux
 }
 
-func (p *sidePorts) apply(config *corefile.Config) {
+func (p *sidePorts) muxes(config *corefile.Config) map[string]*http.ServeMux {
 	routes := []httpport.Route{
 		{Addrs: config.Health, Pattern: "GET /health", Handler: p.health},
 		{Addrs: config.Ready, Pattern: "GET /ready", Handler: p.ready},
@@ -109,7 +110,20 @@ func (p *sidePorts) apply(config *corefile.Config) {
 		{Addrs: config.Metrics, Pattern: "GET " + report.StatusPath, Handler: p.status},
 		{Addrs: config.Pprof, Pattern: "/debug/pprof/", Handler: profiles()},
 	}
-	muxes := httpport.Muxes(routes)
+	return httpport.Muxes(routes)
+}
+
+// check returns an error if config has more ports than there are descriptors for.
+func (p *sidePorts) check(config *corefile.Config) error {
+	_, err := p.descriptors.httpConns(len(p.muxes(config)))
+	return err
+}
+
+// apply takes a config that has passed check.
+func (p *sidePorts) apply(config *corefile.Config) {
+	muxes := p.muxes(config)
+	maxConns, _ := p.descriptors.httpConns(len(muxes))
+	p.maxConns.Store(int64(maxConns))
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -149,7 +163,9 @@ func (p *sidePorts) serve(addr string, mux *http.ServeMux) *sidePort {
 	port := new(sidePort)
 	port.mux.Store(mux)
 	server := httpport.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { port.mux.Load().ServeHTTP(w, r) }))
-	port.start(server, p.log.With(slog.String("address", addr)), func() (net.Listener, error) { return httpport.Listen(addr) })
+	port.start(server, p.log.With(slog.String("address", addr)), func() (net.Listener, error) {
+		return httpport.Listen(addr, func() int { return int(p.maxConns.Load()) })
+	})
 	return port
 }
 

@@ -21,6 +21,9 @@ import (
 
 // apply switches to config, or returns an error and leaves everything as it was.
 func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
+	if err := d.ports.check(config); err != nil {
+		return err
+	}
 	added, err := d.startSources(ctx, config)
 	if err != nil {
 		return err
@@ -31,7 +34,7 @@ func (d *daemon) apply(ctx context.Context, config *corefile.Config) error {
 		for _, s := range added {
 			s.stop()
 		}
-		return err
+		return d.descriptors.explain(err)
 	}
 
 	for name, s := range d.sources {

@@ -48,6 +48,8 @@ type daemon struct {
 	silence  inspect.Silence
 	failures inspect.Failures
 
+	descriptors descriptorLimit
+
 	// These are shared with the probes and the status.
 	watched      atomic.Pointer[nodeagent.Cluster] // cluster, as of the config in force
 	config       atomic.Pointer[corefile.Config]
@@ -126,9 +128,13 @@ func runDaemon(ctx context.Context, p *process, o options, reload <-chan os.Sign
 
 // newDaemon returns a daemon on standby, with no config yet. It must be closed.
 func newDaemon(p *process, o options, limits resolver.MemoryLimits, registry *prometheus.Registry, logs io.Writer) (*daemon, error) {
+	descriptors, err := readDescriptorLimit()
+	if err != nil {
+		return nil, err
+	}
 	level := new(slog.LevelVar)
 	d := &daemon{
-		options: o, process: p, started: time.Now(), metrics: registry,
+		options: o, process: p, started: time.Now(), metrics: registry, descriptors: descriptors,
 		level: level, log: slog.New(slog.NewJSONHandler(logs, &slog.HandlerOptions{Level: level})),
 		sources: make(map[string]*source), claims: handover.NewClaims(), reloads: newReloads(registry),
 	}
@@ -144,6 +150,7 @@ func newDaemon(p *process, o options, limits resolver.MemoryLimits, registry *pr
 	settings := resolver.Options{Logger: d.log, Metrics: registry, LocalIPs: o.localIPs, Share: d.claims.Shared, Standby: true}
 	settings.Memory = limits
 	settings.SetSoftLimit = p.setSoftLimit
+	settings.Descriptors = descriptors.forResolver()
 	if d.node != nil {
 		settings.Mark, d.self.Mark = o.upstreamMark, o.probeMark
 	}

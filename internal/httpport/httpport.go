@@ -23,15 +23,16 @@ const (
 	writeTime  = 10 * time.Second
 )
 
-// Listen opens a TCP port for a server from [NewServer].
-func Listen(addr string) (net.Listener, error) {
+// Listen opens a TCP port for a server from [NewServer]. maxConns says how many connections
+// it may have at the moment, which is at most [MaxConns].
+func Listen(addr string, maxConns func() int) (net.Listener, error) {
 	config := net.ListenConfig{Control: deferAccept, KeepAlive: -1}
 	config.SetMultipathTCP(false)
 	l, err := config.Listen(context.Background(), "tcp", addr)
 	if err != nil {
 		return nil, err
 	}
-	return newListener(l), nil
+	return newListener(l, maxConns), nil
 }
 
 type connKey struct{}

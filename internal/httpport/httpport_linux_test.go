@@ -44,13 +44,14 @@ func (c *counted) Close() error {
 }
 
 func serve(t *testing.T, handler http.Handler) *counting {
-	l, err := Listen("127.0.0.1:0")
+	maxConns := func() int { return MaxConns }
+	l, err := Listen("127.0.0.1:0", maxConns)
 	if err != nil {
 		t.Fatal(err)
 	}
 	counter := &counting{Listener: l.(*listener).Listener}
 	server := NewServer(handler)
-	go server.Serve(newListener(counter)) //nolint:errcheck // it ends with Close
+	go server.Serve(newListener(counter, maxConns)) //nolint:errcheck // it ends with Close
 	t.Cleanup(func() { server.Close() })
 	return counter
 }

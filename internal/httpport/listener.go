@@ -15,14 +15,14 @@ const (
 	// A client with more connections than fairShare is greedy, and may keep us waiting for greedyStall.
 	fairShare   = 4
 	greedyStall = 20 * time.Millisecond
-	// Others may for modestStall. They are left alone while the greedy have enough
-	// places between them to keep the queue moving.
-	modestStall  = 200 * time.Millisecond
-	enoughPlaces = MaxConns / 4
+	// Others may for modestStall. They are left alone while the greedy have a quarter
+	// of the places between them to keep the queue moving.
+	modestStall = 200 * time.Millisecond
 )
 
 type listener struct {
 	net.Listener
+	maxConns func() int
 	// freed wakes Accept when a connection ends.
 	freed chan struct{}
 
@@ -32,8 +32,8 @@ type listener struct {
 	byClient map[netip.Addr]int
 }
 
-func newListener(l net.Listener) *listener {
-	return &listener{Listener: l, freed: make(chan struct{}, 1), byClient: make(map[netip.Addr]int)}
+func newListener(l net.Listener, maxConns func() int) *listener {
+	return &listener{Listener: l, maxConns: maxConns, freed: make(chan struct{}, 1), byClient: make(map[netip.Addr]int)}
 }
 
 // Accept takes a connection before it has a place, since only that shows that one is wanted.
@@ -59,7 +59,7 @@ func (l *listener) Accept() (net.Conn, error) {
 func (l *listener) admit(c *conn) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.conns) == MaxConns {
+	if len(l.conns) >= l.maxConns() {
 		return false
 	}
 	l.conns = append(l.conns, c)
@@ -71,6 +71,7 @@ func (l *listener) admit(c *conn) bool {
 func (l *listener) stalled(now time.Time) *conn {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	enoughPlaces := l.maxConns() / 4
 	var greedyPlaces int
 	for _, n := range l.byClient {
 		if n > fairShare {

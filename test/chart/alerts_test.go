@@ -124,6 +124,10 @@ var alertCases = map[string]struct {
 	"KeeldnsOverloaded": {`keeldns_overloaded_total{$n, bound="client"} 0+600x120`, `$n, bound="client"`, "keeldns on n turns lookups away at its client bound.", []story{
 		`keeldns_overloaded_total{$n, bound="client"} 0x60 90000x60`,
 	}},
+	"KeeldnsDroppingQueries": {
+		`keeldns_udp_dropped_total{$n, reason="shared_queue"} 0+600x120`, `$n, reason="shared_queue"`, "keeldns on n gets more queries than it can read (shared_queue).",
+		[]story{`keeldns_udp_dropped_total{$n, reason="own_queue"} 0x60 90000x60`, `keeldns_udp_dropped_total{$n, reason="reply"} 0+600x120`},
+	},
 	"KeeldnsConfigRefused": {`keeldns_config_current{$n} 1x50 0x70`, `job="keeldns"`, "1 nodes refused a changed config, and run the last good one.", []story{
 		`keeldns_config_current{$n} 1x50 0 0 1x70`,
 	}},

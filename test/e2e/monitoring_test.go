@@ -114,7 +114,7 @@ func checkRules(t *testing.T, start time.Time) {
 	lab.Must(t, yaml.Unmarshal(text, &file))
 	caused := []string{"KeeldnsDown", "KeeldnsMissing", "KeeldnsBypassed", "KeeldnsUpstreamDown"}
 	// A healthy cluster gives no cause for these. Others hold for a moment, which their "for" rides out.
-	never := []string{"KeeldnsRestarting", "KeeldnsNoPodQueries", "KeeldnsOverloaded", "KeeldnsConfigRefused", "KeeldnsPanics", "KeeldnsFleetErrors"}
+	never := []string{"KeeldnsRestarting", "KeeldnsNoPodQueries", "KeeldnsOverloaded", "KeeldnsDroppingQueries", "KeeldnsConfigRefused", "KeeldnsPanics", "KeeldnsFleetErrors"}
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
 			e, err := queryRange(rule.Expr, start)

@@ -229,6 +229,13 @@ groups:
     annotations:
       summary: "keeldns on {{ $labels.node }} turns lookups away at its {{ $labels.bound }} bound."
       runbook: docs/runbooks.md#keeldnsoverloaded
+  - alert: KeeldnsDroppingQueries
+    expr: sum by (job, node, reason) (rate(keeldns_udp_dropped_total{job="keeldns", reason=~".*_queue"}[5m])) > 1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "keeldns on {{ $labels.node }} gets more queries than it can read ({{ $labels.reason }})."
+      runbook: docs/runbooks.md#keeldnsdroppingqueries
   - alert: KeeldnsConfigRefused
     expr: count by (job) (keeldns_config_current{job="keeldns"} == 0)
     for: 5m

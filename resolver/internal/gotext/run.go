@@ -21,7 +21,7 @@ type run struct {
 	out strings.Builder
 	// made is the length of all that functions have returned.
 	made int
-	vet func(string) error
+	vet  func(string) error
 	// variables are those in scope, the innermost last.
 	variables []variable
 }

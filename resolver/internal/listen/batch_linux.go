@@ -3,6 +3,7 @@ package listen
 import (
 	"math/bits"
 	"net/netip"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
@@ -15,6 +16,9 @@ const (
 	batchSize = 32
 	// maxStreak is how many full batches are read before the scheduler is told.
 	maxStreak = 64
+	// maxRefusals is how often a reply is tried again. On a connected socket, the error
+	// may be about an earlier reply, to a port that the client has closed.
+	maxRefusals = Workers
 )
 
 // mmsghdr is the kernel's struct of that name.
@@ -39,9 +43,12 @@ type batch struct {
 	handler Handler
 	client  Client
 	burst   burst.Burst
-	// failed is set when the last read reported an error, which consumes the
-	// wake-up without emptying the socket.
-	failed bool
+	// isolator is told of the heavy clients that talkers finds. Both are nil if
+	// the batch reads those clients' own sockets.
+	isolator *isolator
+	talkers  *talkers
+	// received is the size of the last batch.
+	received int
 	// streak counts the full batches in a row.
 	streak    int
 	in, out   [batchSize]mmsghdr
@@ -65,16 +72,31 @@ func newBatch(s *udpSocket, h Handler, worker int) *batch {
 	return b
 }
 
-// round answers what has arrived, up to one batch, and returns how much that was.
-func (b *batch) round(fd uintptr) int {
+// watch has the batch look for heavy clients.
+func (b *batch) watch(i *isolator) {
+	b.isolator = i
+	b.talkers = new(talkers)
+}
+
+// round answers what has arrived, up to one batch, and reports whether more may be waiting.
+func (b *batch) round(fd uintptr) (more bool) {
 	n, errno := b.receive(fd)
-	if b.failed = errno != 0 && errno != unix.EAGAIN; errno != 0 {
-		return 0
+	if errno != 0 {
+		b.received = 0
+		return errno != unix.EAGAIN // an error consumes the wake-up without emptying the socket
+	}
+	b.received = int(n)
+	var now time.Duration
+	if b.talkers != nil {
+		now = time.Since(epoch)
 	}
 	replies, room := 0, b.replies
 	for i := range int(n) {
 		in, e := &b.in[i], &b.envelopes[i]
 		e.sender(&in.hdr, &b.client)
+		if b.talkers != nil && b.talkers.heavy(b.client.Addr.Addr(), now) {
+			b.isolator.isolate(&b.client)
+		}
 		// A query longer than the buffer arrives cut short, and so is malformed.
 		reply := b.handler(room[:0:replyRoom], b.queries[i][:in.len], &b.client)
 		if len(reply) > 0 {
@@ -88,9 +110,9 @@ func (b *batch) round(fd uintptr) int {
 		}
 		e.await(&in.hdr, b.socket)
 	}
-	sendmmsg(fd, b.out[:replies])
+	b.socket.sendmmsg(fd, b.out[:replies])
 	b.burst.End()
-	return int(n)
+	return n == batchSize
 }
 
 // receive does not block, so it spares a lone query the cost of telling the
@@ -111,13 +133,20 @@ func (b *batch) receive(fd uintptr) (n uintptr, errno unix.Errno) {
 
 // sendmmsg skips a message that the kernel refuses: one unreachable client must
 // not cost the others their replies.
-func sendmmsg(fd uintptr, msgs []mmsghdr) {
-	for len(msgs) > 0 {
+func (s *udpSocket) sendmmsg(fd uintptr, msgs []mmsghdr) {
+	for refusals := 0; len(msgs) > 0; {
 		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&msgs[0])), uintptr(len(msgs)), 0, 0, 0)
-		if errno != 0 {
-			n = 1
+		switch {
+		case errno == 0:
+			msgs = msgs[n:]
+		case errno != unix.EAGAIN && refusals < maxRefusals:
+			refusals++
+			continue
+		default:
+			s.replyDrops.Add(1)
+			msgs = msgs[1:]
 		}
-		msgs = msgs[n:]
+		refusals = 0
 	}
 }
 

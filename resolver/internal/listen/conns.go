@@ -15,19 +15,21 @@ const (
 	stallCost = 2 * tcpSendBuffer
 	// maxFrames is how many replies can be in the making at once.
 	maxFrames = 8
+	// modestConns is how many connections a client may have without being a hoarder.
+	modestConns = 8
 )
 
 // Conns bounds the TCP connections of a group of listeners. At the bound a new
 // connection is still accepted, and the client that has the most loses the one
-// that it used longest ago, so a hoarder only hurts itself. Unsent replies are
-// bounded in the same way.
+// that it used longest ago, so a hoarder only hurts itself. If no client has many,
+// the idlest of all goes. Unsent replies are bounded in the same way.
 type Conns struct {
-	limit   int
 	evicted func()
 	// frames are lent for the making of one reply. Each is nil until first used.
 	frames chan *frame
 
 	mu       sync.Mutex
+	limit    int
 	byClient map[netip.Addr]map[*tcpConn]struct{}
 	count    int
 	unsent   int
@@ -43,6 +45,13 @@ func NewConns(limit int, evicted func()) *Conns {
 	return &Conns{limit: limit, evicted: evicted, frames: frames, byClient: make(map[netip.Addr]map[*tcpConn]struct{})}
 }
 
+// SetLimit takes effect when the next connection comes.
+func (g *Conns) SetLimit(limit int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.limit = max(limit, 1)
+}
+
 // Len is the number of open connections.
 func (g *Conns) Len() int {
 	g.mu.Lock()
@@ -53,7 +62,7 @@ func (g *Conns) Len() int {
 func (g *Conns) add(c *tcpConn) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.count >= g.limit {
+	for g.count >= g.limit {
 		victim := g.victim()
 		g.forget(victim)
 		victim.Close()
@@ -73,13 +82,23 @@ func (g *Conns) victim() *tcpConn {
 			most = conns
 		}
 	}
-	var idlest *tcpConn
-	for c := range most {
-		if idlest == nil || c.active.Load() < idlest.active.Load() {
-			idlest = c
+	victim := idlest(most, nil)
+	if len(most) <= modestConns {
+		for _, conns := range g.byClient {
+			victim = idlest(conns, victim)
 		}
 	}
-	return idlest
+	return victim
+}
+
+// idlest returns the one that was used longest ago, among conns and other, which may be nil.
+func idlest(conns map[*tcpConn]struct{}, other *tcpConn) *tcpConn {
+	for c := range conns {
+		if other == nil || c.active.Load() < other.active.Load() {
+			other = c
+		}
+	}
+	return other
 }
 
 // charge changes the bytes that are held for c, and makes room for them.

@@ -85,6 +85,8 @@ type Options struct {
 	FreeBind bool
 	// Conns bounds TCP connections, over all the listeners that are given it.
 	Conns *Conns
+	// Isolation sets heavy UDP clients apart, likewise.
+	Isolation *Isolation
 }
 
 // Bind opens the sockets. Queries queue until Serve is called.
@@ -117,7 +119,7 @@ func Bind(addr netip.AddrPort, o Options) (*Listener, error) {
 	if raw, err := l.tcp.SyscallConn(); err == nil && o.Share {
 		_ = control(raw, shareConnections) // fails if there is nothing to undo
 	}
-	l.udp, err = newUDPSocket(packets.(*net.UDPConn), addr.Addr().IsUnspecified())
+	l.udp, err = newUDPSocket(packets.(*net.UDPConn), addr.Addr().IsUnspecified(), o.Isolation)
 	// Allowing it only now lets later listeners join ours, without ours having
 	// joined a stranger's.
 	for _, conn := range []syscall.Conn{packets.(*net.UDPConn), l.tcp} {
@@ -156,6 +158,10 @@ func control(raw syscall.RawConn, f func(fd int) error) error {
 
 // Serve starts to handle queries, and returns.
 func (l *Listener) Serve(h Handler) {
+	// Their pipes are made now, since a flood is the worst time to need descriptors.
+	udpYielder()
+	tcpYielder()
+	l.udp.isolation.releaseAddress(l.udp.addr)
 	l.workers.Go(func() { l.udp.serve(h) })
 	l.workers.Go(func() { l.accept(h) })
 }

@@ -17,7 +17,7 @@ func TestWildcardRepliesFromTheAddressThatWasAsked(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, err := newUDPSocket(conn, true)
+	s, err := newUDPSocket(conn, true, newIsolation())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -43,10 +44,17 @@ func at(ip string, port uint16) netip.AddrPort {
 	return netip.AddrPortFrom(netip.MustParseAddr(ip), port)
 }
 
+const leaseName = "\x05lease\x07keeldns\x07invalid\x00"
+
+func newIsolation() *Isolation { return NewIsolation(leaseName, slog.New(slog.DiscardHandler)) }
+
 func bind(t *testing.T, addr netip.AddrPort, o Options) *Listener {
 	t.Helper()
 	if o.Conns == nil {
 		o.Conns = NewConns(100, func() {})
+	}
+	if o.Isolation == nil {
+		o.Isolation = newIsolation()
 	}
 	l, err := Bind(addr, o)
 	if err != nil {
@@ -66,8 +74,12 @@ type peer struct {
 func dial(t *testing.T, network, from string, to netip.AddrPort) peer {
 	t.Helper()
 	var dialer net.Dialer
-	if from != "" {
+	switch {
+	case from == "":
+	case network == "tcp":
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(at(from, 0))
+	default:
+		dialer.LocalAddr = net.UDPAddrFromAddrPort(at(from, 0))
 	}
 	conn, err := dialer.Dial(network, to.String())
 	if err == nil {

@@ -69,6 +69,7 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 	var err error
 	var packet []byte
 	var spent bool
+	var streak tcpStreak
 	for queries := 1; !spent; queries++ {
 		// Wait for room, so that Expect never has to.
 		c.owed <- struct{}{}
@@ -76,6 +77,9 @@ func (c *tcpConn) serve(h Handler, client *Client) {
 		c.out.wait()
 		if packet, err = c.read(in, packet); err != nil {
 			break
+		}
+		if streak.add(c.active.Load()) {
+			tcpYielder().yield()
 		}
 		c.answer(func(out []byte) []byte { return h(out, packet, client) })
 		limit := c.listener.timeouts.Load().MaxQueries

@@ -2,6 +2,8 @@ package listen
 
 import (
 	"net"
+	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -17,18 +19,25 @@ const (
 type udpSocket struct {
 	conn *net.UDPConn
 	raw  syscall.RawConn
+	addr netip.AddrPort
 	// A wildcard socket must be told which address to reply from.
-	wildcard bool
-	inet6    bool
-	replies  replyQueue
+	wildcard  bool
+	inet6     bool
+	replies   replyQueue
+	isolation *Isolation
+
+	kernel dropCounter
+	// These are the parts of [Drops].
+	sharedDrops, isolatedDrops, replyDrops atomic.Uint64
 }
 
-func newUDPSocket(conn *net.UDPConn, wildcard bool) (*udpSocket, error) {
+func newUDPSocket(conn *net.UDPConn, wildcard bool, isolation *Isolation) (*udpSocket, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	s := &udpSocket{conn: conn, raw: raw, wildcard: wildcard, inet6: conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Is6()}
+	addr := conn.LocalAddr().(*net.UDPAddr).AddrPort()
+	s := &udpSocket{conn: conn, raw: raw, addr: addr, wildcard: wildcard, inet6: addr.Addr().Is6(), isolation: isolation}
 	s.replies.socket = s
 	return s, control(raw, s.configure)
 }

@@ -1,29 +1,38 @@
 package listen
 
 import (
-	"errors"
-	"net"
 	"net/netip"
-	"os"
-	"runtime"
-	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// maxQueuedBatches is more than a full receive buffer holds.
-const maxQueuedBatches = 512
+// sendBuffer leaves room for others' replies when the kernel holds one client's, as it
+// does for a pod that has gone or whose bandwidth is limited.
+const sendBuffer = 512 << 10
 
 // freeBind sets an IPv4 option, which Linux honours on IPv6 sockets too.
 func freeBind(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_FREEBIND, 1) }
 
-func (s *udpSocket) configure(fd int) error {
-	// With CAP_NET_ADMIN the size is granted whatever net.core.rmem_max says.
-	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, receiveBuffer) != nil {
-		if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer); err != nil {
-			return err
-		}
+// setBuffer tries force first: with CAP_NET_ADMIN, that is granted whatever the sysctls say.
+func setBuffer(fd, force, plain, size int) error {
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, force, size) == nil {
+		return nil
 	}
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, plain, size)
+}
+
+func (s *udpSocket) configure(fd int) error {
+	if err := setBuffer(fd, unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, receiveBuffer); err != nil {
+		return err
+	}
+	if err := setBuffer(fd, unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, sendBuffer); err != nil {
+		return err
+	}
+	return s.askDestinations(fd)
+}
+
+func (s *udpSocket) askDestinations(fd int) error {
 	switch {
 	case !s.wildcard:
 		return nil
@@ -33,79 +42,60 @@ func (s *udpSocket) configure(fd int) error {
 	return unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_PKTINFO, 1)
 }
 
-// serve reads until the socket is stopped. One goroutine waits for packets, so a
-// lone query wakes one thread. A full batch means a backlog, and calls in a helper
-// that works until the backlog is gone.
+// serve reads until the socket is stopped, and then stops those of its heavy clients.
 func (s *udpSocket) serve(h Handler) {
-	backlog, stopped := make(chan struct{}), make(chan struct{})
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer close(stopped)
-	for worker := 1; worker < Workers; worker++ {
-		helpers.Go(func() { s.help(h, worker, backlog, stopped) })
+	isolated := &isolator{Isolation: s.isolation, socket: s, handler: h}
+	defer isolated.stop()
+	var batches [Workers]*batch // most sockets need only the first
+	round := func(fd uintptr, worker int) bool {
+		if batches[worker] == nil {
+			batches[worker] = newBatch(s, h, worker)
+			batches[worker].watch(isolated)
+		}
+		return batches[worker].round(fd)
 	}
-
-	b := newBatch(s, h, 0)
-	// Returning false makes Read wait for the next packet. Read fails only at its
-	// start or while waiting, so it is re-entered after a full batch.
-	round := func(fd uintptr) bool { return b.round(fd) == batchSize || b.failed }
-	for {
-		if err := s.raw.Read(round); errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
-			break
-		}
-		select {
-		case backlog <- struct{}{}:
-		default:
-		}
-	}
-	_ = s.raw.Control(func(fd uintptr) { // fails only once closed
-		for range maxQueuedBatches {
-			if !round(fd) {
-				return
-			}
-		}
-	})
+	(&reader{raw: s.raw, round: round, pause: func(int) {}}).run()
 }
 
 // divert connects the socket to a peer that never sends. It then keeps its queue
 // and can still reply to anyone, but new queries go to whoever else has the port.
 func (s *udpSocket) divert(fd int) error {
-	const discard = 9
-	addr := s.conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr()
+	addr := s.addr.Addr()
 	if s.wildcard {
 		addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
-	if s.inet6 {
-		return unix.Connect(fd, &unix.SockaddrInet6{Addr: addr.As16(), Port: discard})
-	}
-	return unix.Connect(fd, &unix.SockaddrInet4{Addr: addr.As4(), Port: discard})
+	return unix.Connect(fd, s.sockaddr(addr, discardPort, 0))
 }
 
-func (s *udpSocket) help(h Handler, worker int, backlog, stopped <-chan struct{}) {
-	var b *batch // most sockets never need it
-	var full bool
-	round := func(fd uintptr) { full = b.round(fd) == batchSize }
-	for {
-		select {
-		case <-stopped:
-			return
-		case <-backlog:
-		}
-		if worker >= runtime.GOMAXPROCS(0) {
-			continue // asked each time, since the process may be moved to other CPUs
-		}
-		if b == nil {
-			b = newBatch(s, h, worker)
-		}
-		for full = true; full; {
-			select {
-			case <-stopped:
-				return
-			default:
-			}
-			if s.raw.Control(round) != nil {
-				return
-			}
-		}
+const discardPort = 9
+
+// sockaddr is in the socket's own family.
+func (s *udpSocket) sockaddr(addr netip.Addr, port uint16, scope uint32) unix.Sockaddr {
+	if s.inet6 {
+		return &unix.SockaddrInet6{Addr: addr.As16(), Port: int(port), ZoneId: scope}
 	}
+	return &unix.SockaddrInet4{Addr: addr.As4(), Port: int(port)}
+}
+
+// queueState is what the kernel says of a socket's receive queue.
+type queueState struct {
+	// used and size are in bytes, with the kernel's overhead.
+	used, size uint32
+	drops      uint32
+}
+
+func readQueueState(fd int) (queueState, error) {
+	var info [unix.SK_MEMINFO_VARS]uint32
+	length := uint32(unsafe.Sizeof(info))
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&length)), 0)
+	if errno != 0 {
+		return queueState{}, errno
+	}
+	return queueState{used: info[unix.SK_MEMINFO_RMEM_ALLOC], size: info[unix.SK_MEMINFO_RCVBUF], drops: info[unix.SK_MEMINFO_DROPS]}, nil
+}
+
+func kernelDrops(fd int) (uint32, error) {
+	state, err := readQueueState(fd)
+	return state.drops, err
 }

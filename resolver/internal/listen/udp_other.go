@@ -14,6 +14,8 @@ import (
 
 func freeBind(int) error { return errors.New("binding an absent address needs Linux") }
 
+func kernelDrops(int) (uint32, error) { return 0, errors.ErrUnsupported }
+
 func yieldConnections(int) error { return errors.ErrUnsupported }
 func shareConnections(int) error { return errors.ErrUnsupported }
 
@@ -82,5 +84,7 @@ func (s *udpSocket) send(reply []byte, to *Client) {
 	} else if to.local.Is6() {
 		oob = (&ipv6.ControlMessage{Src: to.local.AsSlice()}).Marshal()
 	}
-	_, _, _ = s.conn.WriteMsgUDPAddrPort(reply, oob, to.Addr)
+	if _, _, err := s.conn.WriteMsgUDPAddrPort(reply, oob, to.Addr); err != nil {
+		s.replyDrops.Add(1)
+	}
 }

@@ -1,0 +1,57 @@
+package listen
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"time"
+)
+
+const (
+	// A source is heavy once heavyPackets have come from it within heavyTime. That is
+	// a small part of what a socket holds, so it is found long before it fills one.
+	heavyPackets = 128
+	heavyTime    = 100 * time.Millisecond
+
+	talkerSetBits = 6
+	talkerWays    = 4
+)
+
+// talkers finds the heavy sources among one reader's packets, in constant space. Each
+// set is a Misra-Gries summary: a packet that finds no place takes one from every
+// count, so the heaviest sources come to hold the places.
+type talkers [1 << talkerSetBits][talkerWays]talker
+
+type talker struct {
+	source netip.Addr
+	count  int
+	since  time.Duration
+}
+
+// heavy counts a packet, and reports whether it makes its source heavy.
+func (t *talkers) heavy(source netip.Addr, now time.Duration) bool {
+	set := &t[talkerSet(source)]
+	var free *talker
+	for i := range set {
+		switch way := &set[i]; {
+		case way.count == 0 || now-way.since > heavyTime:
+			free = way
+		case way.source == source:
+			way.count = (way.count + 1) % heavyPackets
+			return way.count == 0
+		}
+	}
+	if free != nil {
+		*free = talker{source: source, count: 1, since: now}
+		return false
+	}
+	for i := range set {
+		set[i].count--
+	}
+	return false
+}
+
+func talkerSet(source netip.Addr) uint64 {
+	const golden = 0x9e3779b97f4a7c15 // spreads neighbouring addresses evenly
+	raw := source.As16()
+	return (binary.BigEndian.Uint64(raw[:8]) ^ binary.BigEndian.Uint64(raw[8:])) * golden >> (64 - talkerSetBits)
+}
