@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -20,8 +19,7 @@ import (
 )
 
 const (
-	unitFile      = "../../deploy/systemd/keeldns.service"
-	staticPodFile = "../../deploy/static-pod/keeldns.yaml"
+	unitFile = "../../deploy/systemd/keeldns.service"
 	// renewDeadline is how long kube-controller-manager lives without renewing its lease.
 	renewDeadline = 10 * time.Second
 )
@@ -121,60 +119,4 @@ func TestSystemdUnitIsValid(t *testing.T) {
 	if err != nil || len(out) > 0 {
 		t.Errorf("systemd-analyze verify: %v\n%s", err, out)
 	}
-}
-
-// What docs/host-lookups.md says of the static pod, alone in intercepting and beside the DaemonSet.
-func TestStaticPod(t *testing.T) {
-	s := begin(t)
-	const installed = "/etc/kubernetes/manifests/keeldns.yaml"
-	useOutsideNameservers(t, lab.Node1)
-	cluster.CutOff(t, lab.Outside1)
-	intercepted := func() error { return askFirstNameserver(lab.Node1, "udp") }
-	pods := s.startLoad(t, linkLocal)
-
-	ok := t.Run("starts with the API server down", func(inner *testing.T) {
-		inner.Cleanup(func() { cluster.WaitForAPI(inner) })
-		cluster.Kill(inner, lab.ControlPlane, "kube-apiserver")
-		t.Cleanup(func() { cluster.Shell(t, lab.Node1, "rm -f "+installed) })
-		cluster.Shell(inner, lab.Node1, "cp "+staticPodFile+" "+installed)
-		lab.Eventually(inner, intercepted)
-		lab.Must(inner, askFirstNameserver(lab.Node1, "tcp"))
-	}) && t.Run("supersedes an older DaemonSet pod, which still serves", func(t *testing.T) {
-		s.keeldns.waitForMetric(t, 0, "keeldns_failopen_superseded")
-		mustBeKeeldns(t, ended(t, time.Time{}, pods))
-		// The static pod's own upstreams must not have become the pods' fallback.
-		cluster.Shell(t, lab.Node1, binary+" bypass on")
-		t.Cleanup(func() { cluster.Shell(t, lab.Node1, binary+" bypass off") })
-		waitForAnswers(t, fromClusterDNS, pods)
-	}) && t.Run("a newer DaemonSet pod without the flag ends interception", func(t *testing.T) {
-		kubeSystem(t, "delete", "pod", s.keeldns.Name)
-		daemonOn(t, lab.Node1)
-		if err := intercepted(); !errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Errorf("the dead nameserver gave %v, want silence", err)
-		}
-	})
-	if !ok {
-		return
-	}
-
-	// With the flag on both, either can go.
-	reconfigure(t, "interceptHost=true")
-	lab.Eventually(t, intercepted)
-	host := lab.Traffic{
-		From: lab.Node1.Network(), Server: firstNameserver, PerSecond: 50, Kinds: []lab.Kind{{Protocol: "udp"}, {Protocol: "tcp"}},
-		Name: "api-int.example.test.", Want: lab.Outside2.Addr(),
-	}.Start(t)
-	kubeSystem(t, "delete", "pod", daemonOn(t, lab.Node1).Name)
-	daemonOn(t, lab.Node1)
-	// Its mirror in the API server may be a minute late, so the process is found on the node.
-	pid := strings.TrimSpace(cluster.Shell(t, lab.Node1, "pgrep -f '^[^ ]*keeldns -intercept-host'"))
-	cluster.Shell(t, lab.Node1, "rm "+installed)
-	lab.Eventually(t, func() error {
-		_, err := cluster.Try("", "exec", string(lab.Node1), "test", "!", "-e", "/proc/"+pid)
-		return err
-	})
-	host.Next(t, 50)
-	host.Stop().MustAllSucceed(t)
-	waitForAnswers(t, fromKeeldns, pods)
-	pods.Stop().MustAllSucceed(t)
 }

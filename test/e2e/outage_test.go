@@ -13,7 +13,7 @@ import (
 )
 
 // clusterTTL is the longest TTL that the lab's CoreDNS gives.
-const clusterTTL = 30 * time.Second
+const clusterTTL = 10 * time.Second
 
 // Each library asks for A and AAAA, and walks the pod's search list, so it needs
 // the denials on the way as much as the address.

@@ -169,6 +169,7 @@ func TestWithADeadNode(t *testing.T) {
 		ended(t, time.Time{}, loads...).MustAllSucceed(t)
 	}) && t.Run("a second removal cleans it", func(t *testing.T) {
 		reconnect()
+		cluster.Kill(t, lab.Node3, "kubelet")() // after a minute of failures, it would back off for half a minute
 		cluster.Kubectl(t, "wait", "node/"+string(lab.Node3), "--for=condition=Ready", "--timeout", lab.Patience.String())
 		runPlainRemoval(t)
 	})

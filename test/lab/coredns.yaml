@@ -36,11 +36,11 @@ data:
         }
         kubernetes cluster.local in-addr.arpa ip6.arpa {
             pods insecure
-            ttl 30
+            ttl 10
         }
         prometheus :9153
         forward . /etc/resolv.conf
-        cache 30 {
+        cache 10 {
             disable success cluster.local
             disable denial cluster.local
         }
