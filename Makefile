@@ -52,8 +52,9 @@ image: ## Build dist/keeldns.oci.tar, an image for linux/amd64 and linux/arm64
 manifests: ## Render the plain manifests in deploy from the Helm chart
 	deploy/render.sh deploy
 
+# These tests mostly wait, so more run at once than a small machine has CPUs.
 e2e: image ## Run the tests that need root, those on a real cluster among them
-	go test -tags e2e -p 1 -count=1 -timeout 40m -v $(E2EFLAGS) $(E2E_PACKAGES)
+	go test -tags e2e -p 1 -parallel 4 -count=1 -timeout 40m -v $(E2EFLAGS) $(E2E_PACKAGES)
 
 vm: ## Run node tests, and a real policy enforcer, on Debian's Linux 6.1 in qemu
 	TOOLS='$(TOOLS)' VM_SKIP='$(VM_SKIP)' test/vm/test.sh '$(VM_RUN)' $(VM_PACKAGES)
