@@ -17,7 +17,7 @@ import (
 // answers, and to cluster DNS when it does not. It needs Linux, the node's
 // network namespace and CAP_NET_ADMIN. Its methods are safe for concurrent use.
 //
-// On port 53 of each local IP, and on each Intercept address, the daemon must
+// On port 53 of each local IP, and on the listener of each [Interception], the daemon must
 // listen on UDP and TCP with sockets bound to that very address, and must answer
 // the query "lease.keeldns.invalid. CH TXT" without waiting for an upstream, repeating its RD bit.
 type Host struct {
@@ -34,11 +34,11 @@ func NewHost(cfg HostConfig) (*Host, error) {
 		return nil, err
 	}
 	log := cmp.Or(cfg.Logger, slog.Default())
-	report, err := failopen.NewReport(spec, log, cfg.Metrics)
+	report, err := failopen.NewReport(spec, cfg.Intercept, log, cfg.Metrics)
 	if err != nil {
 		return nil, err
 	}
-	plan := failopen.NewPlan(spec, log)
+	plan := failopen.NewPlan(spec)
 	plan.Bypass, plan.SkipRules, plan.SkipAddresses = cfg.Bypass, cfg.SkipRules, cfg.SkipAddresses
 	return &Host{plan: plan, keeper: failopen.NewKeeper(plan, report), report: report, log: log}, nil
 }
@@ -92,11 +92,6 @@ func (h *Host) SetCutOff(on bool) { h.plan.SetCutOff(on) }
 // SetOwnZones says whether the daemon answers some names differently from cluster DNS.
 // If so, a pod's first query is not sent to both.
 func (h *Host) SetOwnZones(on bool) { h.plan.SetOwnZones(on) }
-
-// SetIntercepted names the nameservers, at most 16, whose queries from the host
-// go to the Intercept listeners. Until it is called a predecessor's are kept. One
-// on the node itself, or with an IPv6 link-local address, is never intercepted.
-func (h *Host) SetIntercepted(nameservers []netip.Addr) { h.plan.SetNameservers(nameservers) }
 
 // Installed returns the fallback servers in the rules that are on the node, if they
 // are from source. It works before [Host.Attach], when they are a predecessor's.

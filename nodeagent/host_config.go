@@ -24,7 +24,6 @@ const (
 	maxLocalIPs = 8
 	// takenMarkBits are used by Calico, kube-proxy, Cilium or the AWS CNI.
 	takenMarkBits = 0xffffcf80
-	firstUserPort = 1024
 )
 
 // HostConfig configures a [Host]. It needs LocalIPs, Intercept or both.
@@ -32,10 +31,8 @@ type HostConfig struct {
 	// LocalIPs are the addresses, at most 8, on whose port 53 the daemon serves
 	// the node. One may be a Service's ClusterIP, which is then taken over.
 	LocalIPs []netip.Addr
-	// Intercept are the listeners, at most one per family, for the queries of
-	// [Host.SetIntercepted]. Each is a loopback address with a privileged port
-	// other than 53 and 953 to 960, such as 127.0.0.1:253 or [::1]:253.
-	Intercept []netip.AddrPort
+	// Intercept means that [Host.SetIntercepted] will be used.
+	Intercept bool
 	// ClusterIPs are those of cluster DNS, if they are known. The first of each family
 	// gets, through kube-proxy, the queries for a node-local address that the daemon does not.
 	ClusterIPs []netip.Addr
@@ -70,10 +67,10 @@ func (cfg HostConfig) spec() (rules.Spec, error) {
 		UpstreamMark: cmp.Or(cfg.UpstreamMark, DefaultUpstreamMark),
 		ProbeMark:    cmp.Or(cfg.ProbeMark, DefaultProbeMark),
 	}
-	if len(cfg.LocalIPs) == 0 && len(cfg.Intercept) == 0 {
+	if len(cfg.LocalIPs) == 0 && !cfg.Intercept {
 		return spec, errors.New("no local IP given, and nothing to intercept")
 	}
-	if cfg.SkipRules && (len(cfg.Intercept) > 0 || cfg.Tracked || cfg.Bypass) {
+	if cfg.SkipRules && (cfg.Intercept || cfg.Tracked || cfg.Bypass) {
 		return spec, errors.New("interception, tracking and bypass all need the rules")
 	}
 	for _, mark := range []uint32{spec.UpstreamMark, spec.ProbeMark} {
@@ -91,10 +88,7 @@ func (cfg HostConfig) spec() (rules.Spec, error) {
 		}
 	}
 	var err error
-	if spec.Local, err = localIPs(cfg.LocalIPs); err != nil {
-		return spec, err
-	}
-	spec.Listeners, err = hostListeners(cfg.Intercept)
+	spec.Local, err = localIPs(cfg.LocalIPs)
 	return spec, err
 }
 
@@ -112,24 +106,4 @@ func localIPs(ips []netip.Addr) ([]netip.Addr, error) {
 		return nil, fmt.Errorf("%d local IPs given, and the limit is %d", len(local), maxLocalIPs)
 	}
 	return local, nil
-}
-
-// hostListeners insists on a privileged port, because whoever holds it gets the
-// host's queries.
-func hostListeners(addrs []netip.AddrPort) ([]netip.AddrPort, error) {
-	var listeners []netip.AddrPort
-	for _, a := range addrs {
-		ip, port := a.Addr().Unmap(), a.Port()
-		switch {
-		case !ip.IsLoopback() || ip.Zone() != "":
-			return nil, fmt.Errorf("host listener %s is not on a loopback address", a)
-		case port == 0 || port >= firstUserPort || port == rules.DNSPort || port >= rules.FirstLeasePort && port <= rules.LastLeasePort:
-			return nil, fmt.Errorf("host listener %s needs a port below %d, other than %d and %d to %d", a, firstUserPort, rules.DNSPort, rules.FirstLeasePort, rules.LastLeasePort)
-		case slices.ContainsFunc(listeners, func(l netip.AddrPort) bool { return l.Addr().Is4() == ip.Is4() }):
-			return nil, fmt.Errorf("host listener %s is the second of its address family", a)
-		}
-		listeners = append(listeners, netip.AddrPortFrom(ip, port))
-	}
-	slices.SortFunc(listeners, netip.AddrPort.Compare)
-	return listeners, nil
 }

@@ -2,6 +2,7 @@ package nodeagent
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/keeldns/keeldns/nodeagent/internal/failopen"
@@ -23,6 +24,9 @@ type HostState struct {
 	Fallback []netip.AddrPort
 	// Pods says which of the node's pods the daemon serves.
 	Pods PodState
+	// Unprotected are the IDs of the users of whom a lookup was not intercepted in the last
+	// 5 minutes, since it did not go as the daemon's would. See [Interception].
+	Unprotected []uint32
 	// Doubts counts the times that a pod's query newly failed to get through the node. The
 	// daemon then has 2 s to find out whether it is cut off: if not, the pod counts as denied.
 	Doubts uint64
@@ -68,7 +72,7 @@ func (h *Host) State() HostState {
 	return HostState{
 		Serving: s.LocalLease, Intercepting: s.HostLease, Aside: hostConditions(s.Aside), Degraded: hostConditions(s.Degraded),
 		Superseded: s.Superseded, Fallback: s.Fallback, RuleErrors: s.RuleErrors, AddressErrors: s.AddressErrors,
-		Pods: podState(s.Pods), Doubts: s.Doubts,
+		Pods: podState(s.Pods), Doubts: s.Doubts, Unprotected: slices.Clone(s.Unprotected),
 	}
 }
 

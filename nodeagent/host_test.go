@@ -39,24 +39,16 @@ func TestLocalIPsAreCanonical(t *testing.T) {
 	}
 }
 
-func TestNewHostChecksListenersAndMarks(t *testing.T) {
-	intercept := func(texts ...string) (cfg HostConfig) {
-		for _, text := range texts {
-			cfg.Intercept = append(cfg.Intercept, netip.MustParseAddrPort(text))
-		}
-		return cfg
-	}
+func TestNewHostChecksMarks(t *testing.T) {
 	local := hostAddrs("169.254.20.10")
 	for _, cfg := range []HostConfig{
-		intercept("192.0.2.1:253"), intercept("0.0.0.0:253"), intercept("127.0.0.1:0"), intercept("127.0.0.1:53"),
-		intercept("127.0.0.1:953"), intercept("127.0.0.1:1024"), intercept("127.0.0.1:253", "127.0.0.2:253"),
 		{LocalIPs: local, UpstreamMark: 0x4000}, {LocalIPs: local, ProbeMark: 0x80}, {LocalIPs: local, ProbeMark: DefaultUpstreamMark},
 	} {
 		if _, err := NewHost(cfg); err == nil {
 			t.Errorf("NewHost accepted %+v", cfg)
 		}
 	}
-	for _, cfg := range []HostConfig{intercept("127.0.0.1:253", "[::1]:253"), {LocalIPs: local, UpstreamMark: 0x3000, ProbeMark: 1}} {
+	for _, cfg := range []HostConfig{{Intercept: true}, {LocalIPs: local, UpstreamMark: 0x3000, ProbeMark: 1}} {
 		if _, err := NewHost(cfg); err != nil {
 			t.Errorf("%+v: %v", cfg, err)
 		}
@@ -75,9 +67,9 @@ func TestRunNeedsAttach(t *testing.T) {
 
 // An alert fires on a lease that is 0, so a listener that was never asked for must have none.
 func TestOnlyConfiguredListenersHaveALeaseSeries(t *testing.T) {
-	local, host := hostAddrs("169.254.20.10"), []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:253")}
+	local := hostAddrs("169.254.20.10")
 	for want, config := range map[string]HostConfig{
-		"[local]": {LocalIPs: local}, "[host]": {Intercept: host}, "[host local]": {LocalIPs: local, Intercept: host},
+		"[local]": {LocalIPs: local}, "[host]": {Intercept: true}, "[host local]": {LocalIPs: local, Intercept: true},
 	} {
 		registry := prometheus.NewRegistry()
 		config.Metrics = registry

@@ -35,13 +35,9 @@ var (
 // Relay makes a block's addresses stand for one server, to which this host's own
 // packets were addressed. The block gets only plain recursive queries. Anything else,
 // such as an update, a transfer or a signed query, goes to Server unchanged over the
-// same transport, and so does the reply.
-type Relay struct {
-	Server netip.AddrPort
-	// Source is the address that the host's packets come from. Those from any other,
-	// except loopback, are ignored.
-	Source netip.Addr
-}
+// same transport, and so does the reply. Packets that come neither from loopback nor from
+// the address that they were sent to are ignored.
+type Relay struct{ Server netip.AddrPort }
 
 // relays is what all of a resolver's relays share.
 type relays struct {
@@ -121,8 +117,8 @@ func awaitDatagram(conn *net.UDPConn) error {
 	return errors.Join(err, failed)
 }
 
-func (relay *Relay) admits(c *listen.Client) bool {
-	return c.Addr.Addr() == relay.Source || c.Addr.Addr().IsLoopback()
+func (e *endpoint) isFromHost(c *listen.Client) bool {
+	return c.Addr.Addr() == e.addr.Addr() || c.Addr.Addr().IsLoopback()
 }
 
 // setRelay gives e the relay of its block, if that has one.
@@ -148,7 +144,7 @@ func (e *endpoint) setRelay() {
 }
 
 func (e *endpoint) connect(relay *Relay, from *listen.Client) (server *net.TCPConn, done func(), err error) {
-	if !relay.admits(from) {
+	if !e.isFromHost(from) {
 		return nil, nil, errStranger
 	}
 	done, err = e.resolver.relays.reserve(from)
@@ -165,7 +161,7 @@ func (e *endpoint) connect(relay *Relay, from *listen.Client) (server *net.TCPCo
 
 // relayed reports whether it has dealt with a packet, which is then not to be resolved.
 func (e *endpoint) relayed(relay *Relay, packet []byte, c *listen.Client) bool {
-	if !relay.admits(c) {
+	if !e.isFromHost(c) {
 		e.resolver.metrics.rejected[wire.Drop].Inc()
 		return true
 	}

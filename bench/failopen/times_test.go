@@ -90,7 +90,7 @@ func BenchmarkHostLookup(b *testing.B) {
 		worst(b, "ms", 100, func(l *nodelab.Lab) float64 {
 			return slowest(l, 200, func() {
 				l.Launch(nodelab.Config{Flags: []string{"-intercept-host"}})
-				l.Reach(nodelab.Interceptor, nodelab.Dialing("host", l.Node, "udp", l.Primary.IP()))
+				l.Reach(nodelab.Interceptor, l.HostClient("udp", l.Primary.IP()))
 			})
 		})
 	})

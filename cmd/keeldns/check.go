@@ -45,6 +45,9 @@ func check(args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 
+	if d.interceptHost {
+		d.node.interceptor.rehearse()
+	}
 	budget, err := resolver.Plan(d.served(config), limits, corefileUse(config.Memory))
 	if err != nil {
 		return err
@@ -55,7 +58,8 @@ func check(args []string, stdout, stderr io.Writer) error {
 		fmt.Fprintln(&out, "# memory:", inspect.MemoryOf(resolver.MemoryReport{Budget: budget}).Text())
 	}
 	if d.interceptHost {
-		fmt.Fprintf(&out, "# intercepting %v, from %s\n", d.node.nameservers.Servers, d.node.nameservers.Path)
+		host := d.node.interceptor.latest.Load()
+		fmt.Fprintf(&out, "# intercepting %v, from %s\n", host.Servers, host.Path)
 	}
 	failed := o.refused()
 	notes := config.Notes

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -14,16 +11,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/keeldns/keeldns/health"
-	"github.com/keeldns/keeldns/internal/hostdns"
 	"github.com/keeldns/keeldns/internal/leftover"
 	"github.com/keeldns/keeldns/nodeagent"
 	"github.com/keeldns/keeldns/resolver"
 )
 
 const (
-	// hostUpstreams names the intercepted servers in logs and metrics.
-	hostUpstreams = "host nameservers"
 	// leaseLapse is longer than the rules go on sending us queries unasked.
 	leaseLapse = 700 * time.Millisecond
 )
@@ -33,12 +26,8 @@ type node struct {
 	*nodeagent.Host
 	daemon     *daemon
 	clusterIPs []netip.Addr
-	// These are set with -intercept-host.
-	listeners   []netip.AddrPort
-	hostDNS     *hostdns.Host
-	nameservers hostdns.Nameservers // as found at the start
-	// notIntercepting says why the host now has no nameserver to intercept.
-	notIntercepting atomic.Pointer[string]
+	// interceptor is nil without -intercept-host.
+	interceptor *interceptor
 
 	ctx      context.Context
 	attached bool
@@ -59,16 +48,13 @@ func newNode(d *daemon) (n *node, err error) {
 	}
 	n = &node{daemon: d, clusterIPs: knownClusterIPs()}
 	if d.interceptHost {
-		if n.hostDNS, n.nameservers, err = hostdns.Open(d.hostRoot, cmp.Or(d.hostResolvConf, "/etc/resolv.conf"), d.localIPs); err != nil {
-			return nil, fmt.Errorf("-intercept-host: %w", err)
-		}
-		n.listeners = []netip.AddrPort{netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), hostdns.InterceptPort)}
-		if hasIPv6Loopback() {
-			n.listeners = append(n.listeners, netip.AddrPortFrom(netip.IPv6Loopback(), hostdns.InterceptPort))
+		n.interceptor, err = newInterceptor(d)
+		if err != nil {
+			return nil, err
 		}
 	}
 	n.Host, err = nodeagent.NewHost(nodeagent.HostConfig{
-		LocalIPs: d.localIPs, Intercept: n.listeners, Tracked: d.tracked, Bypass: d.bypass,
+		LocalIPs: d.localIPs, Intercept: d.interceptHost, Tracked: d.tracked, Bypass: d.bypass,
 		ClusterIPs: d.dnsClusterIPs(), NodeCache: d.nodeCache != nil,
 		SkipRules: d.nodeCache != nil && !d.nodeCache.Rules, SkipAddresses: d.nodeCache != nil && !d.nodeCache.Addresses,
 		UpstreamMark: d.upstreamMark, ProbeMark: d.probeMark, Logger: d.log, Metrics: d.metrics,
@@ -76,30 +62,21 @@ func newNode(d *daemon) (n *node, err error) {
 	return n, err
 }
 
-func hasIPv6Loopback() bool {
-	addrs, _ := net.InterfaceAddrs() // without them, IPv4 alone is intercepted
-	return slices.ContainsFunc(addrs, func(a net.Addr) bool { return a.String() == "::1/128" })
+// withInterception adds the blocks that serve the host.
+func (n *node) withInterception(config resolver.Config) resolver.Config {
+	if n.interceptor != nil {
+		config.Blocks = slices.Concat(config.Blocks, n.interceptor.blocks())
+	}
+	return config
 }
 
-// withInterception adds the block that serves the host. It knows only the host's
-// nameservers, so the host never comes to depend on the cluster.
-func (n *node) withInterception(config resolver.Config) resolver.Config {
-	if n.hostDNS == nil {
-		return config
+// probed reports whether liveness depends on a listener. It does not on a nameserver's,
+// whose address may leave the host at any time: the lease looks after those.
+func (n *node) probed(addr netip.AddrPort) bool {
+	if n.interceptor != nil && nodeagent.IsInterceptionPort(addr.Port()) {
+		return false
 	}
-	block := resolver.Block{
-		Errors:   true,
-		Forwards: []resolver.Forward{{From: ".", Upstreams: hostUpstreams}},
-		Cache: &resolver.Cache{
-			Success:    resolver.CacheClass{Capacity: 1024, MaxTTL: 30 * time.Second},
-			Denial:     resolver.CacheClass{Capacity: 1024, MaxTTL: 5 * time.Second},
-			FailureTTL: time.Second, Stale: time.Hour, VerifyStale: true, FollowOrder: true,
-		},
-	}
-	for _, addr := range n.listeners {
-		block.Routes = append(block.Routes, resolver.Route{Zone: ".", Addr: addr})
-	}
-	return resolver.Config{Blocks: append(slices.Clip(config.Blocks), block)}
+	return !n.Unreachable(addr.Addr())
 }
 
 // permitted finds a missing capability before it can pass for some other fault,
@@ -114,33 +91,18 @@ func permitted() error {
 // start supplies the host's nameservers, and follows them until leave.
 func (n *node) start() {
 	n.ctx, n.cancel = context.WithCancel(context.Background())
-	if n.hostDNS != nil {
-		n.intercept(n.nameservers, nil)
-		n.workers.Go(func() { n.hostDNS.Follow(n.ctx, n.intercept) })
+	if in := n.interceptor; in != nil {
+		in.served.Load().supply(n.daemon.resolver)
+		n.workers.Go(func() { in.dns.Follow(n.ctx, in.found) })
 	}
 }
 
-func (n *node) intercept(found hostdns.Nameservers, err error) {
-	d := n.daemon
-	if err != nil {
-		// The resolver keeps its servers, for the queries that are on their way.
-		d.log.Warn("not intercepting the host's lookups", slog.String("error", err.Error()))
-		n.SetIntercepted(nil)
-		n.notIntercepting.Store(new(err.Error()))
-		return
+// updateInterception is for the time before attach, which then sees to it.
+func (n *node) updateInterception() error {
+	if n == nil || n.interceptor == nil {
+		return nil
 	}
-	n.notIntercepting.Store(nil)
-	var upstreams []health.Upstream
-	var intercepted []netip.Addr
-	for _, server := range found.Servers {
-		upstreams = append(upstreams, health.Upstream{Addr: server})
-		if server.Port() == 53 {
-			intercepted = append(intercepted, server.Addr())
-		}
-	}
-	d.resolver.SetUpstreams(hostUpstreams, upstreams, !found.Rotate)
-	n.SetIntercepted(intercepted)
-	d.log.Info("the host's nameservers", slog.String("file", found.Path), slog.String("servers", fmt.Sprint(found.Servers)))
+	return n.interceptor.update()
 }
 
 // attach attracts the node's queries. The sockets must be open.
@@ -159,6 +121,9 @@ func (n *node) attach() error {
 			n.daemon.log.Error("cannot look after the host", slog.String("error", err.Error()))
 		}
 	})
+	if n.interceptor != nil {
+		n.workers.Go(func() { n.interceptor.follow(n.ctx) })
+	}
 	n.workers.Go(func() { n.followFallback(n.ctx) })
 	return nil
 }

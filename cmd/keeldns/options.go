@@ -69,7 +69,7 @@ func (o *options) flagSet() *flag.FlagSet {
 	flags.Func("cluster-dns", "the `address` at which cluster DNS answers without keeldns; do not serve until we answer as well", o.setClusterDNS)
 
 	flags.BoolVar(&o.bypass, "bypass", false, "keep the fail-open rules current, but take no queries")
-	flags.BoolVar(&o.interceptHost, "intercept-host", false, "race the host's own lookups among its nameservers; needs CAP_NET_ADMIN")
+	flags.BoolVar(&o.interceptHost, "intercept-host", false, "stand in for a dead nameserver in the host's own lookups; needs CAP_NET_ADMIN")
 	flags.StringVar(&o.hostResolvConf, "host-resolv-conf", "", "the `file` that lists the servers to intercept (default: /etc/resolv.conf, or what is behind its stub)")
 	flags.BoolVar(&o.tracked, "tracked", false, "keep pods' UDP queries in conntrack, for stateful network policies and firewalls")
 	o.upstreamMark, o.probeMark = nodeagent.DefaultUpstreamMark, nodeagent.DefaultProbeMark

@@ -56,7 +56,7 @@ func (d *daemon) askListeners(ctx context.Context, config *corefile.Config) erro
 	ctx, cancel := context.WithTimeout(ctx, probeTime)
 	defer cancel()
 	for _, addr := range d.addresses(config) {
-		if d.node != nil && d.node.Unreachable(addr.Addr()) {
+		if d.node != nil && !d.node.probed(addr) {
 			continue
 		}
 		for _, network := range []string{"udp", "tcp"} {

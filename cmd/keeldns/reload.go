@@ -147,6 +147,8 @@ func (d *daemon) reportReload(err error) {
 }
 
 func (d *daemon) tryReload(ctx context.Context) error {
+	d.changing.Lock()
+	defer d.changing.Unlock()
 	defer d.release()
 	config, err := d.loadConfig(d.reserve)
 	if err != nil {

@@ -50,6 +50,9 @@ type daemon struct {
 
 	descriptors descriptorLimit
 
+	// changing is held while the resolver's blocks change: by a reload, or for the host's nameservers.
+	changing sync.Mutex
+
 	// These are shared with the probes and the status.
 	watched      atomic.Pointer[nodeagent.Cluster] // cluster, as of the config in force
 	config       atomic.Pointer[corefile.Config]

@@ -26,6 +26,9 @@ func (d *daemon) start(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := d.node.updateInterception(); err != nil {
+		return err
+	}
 	if err := d.awaitHandover(ctx); err != nil {
 		return err
 	}
@@ -36,6 +39,9 @@ func (d *daemon) start(ctx context.Context) error {
 		d.node.seed()
 	}
 	if err := d.awaitClusterDNS(ctx); err != nil {
+		return err
+	}
+	if err := d.node.updateInterception(); err != nil {
 		return err
 	}
 	d.claim(d.config.Load())
@@ -98,7 +104,8 @@ func (d *daemon) standBy(ctx context.Context, incumbent string, check func() err
 		select {
 		case <-ctx.Done():
 		case <-time.After(compareEvery):
-			d.reload(ctx) // the mend may come in place
+			d.reload(ctx)                   // the mend may come in place
+			_ = d.node.updateInterception() // start tries again, and then fails
 		}
 	}
 }
@@ -137,6 +144,10 @@ func (d *daemon) claim(configs ...*corefile.Config) {
 	for _, config := range configs {
 		addrs = append(addrs, d.addresses(config)...)
 	}
+	d.claimAddresses(addrs)
+}
+
+func (d *daemon) claimAddresses(addrs []netip.AddrPort) {
 	if err := d.claims.Set(addrs); err != nil {
 		d.log.Warn("a successor will not be able to start beside this instance", slog.String("error", err.Error()))
 	}

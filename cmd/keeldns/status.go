@@ -61,9 +61,8 @@ func (d *daemon) status(unready error) report.Status {
 		if d.takesPods() {
 			inspect.DescribePods(&s, state.Pods)
 		}
-		if why := d.node.notIntercepting.Load(); why != nil {
-			s.FailOpen.Intercepting = false
-			s.Add(report.Error, "not_intercepting", "not intercepting the host's lookups: "+*why)
+		if in := d.node.interceptor; in != nil {
+			in.describe(&s, state)
 		}
 	}
 	inspect.DescribeMemory(&s, d.resolver.Memory())

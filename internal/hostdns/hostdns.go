@@ -21,8 +21,8 @@ import (
 	"github.com/keeldns/keeldns/internal/resolvconf"
 )
 
-// InterceptPort is where on loopback a daemon takes the host's lookups. It is
-// privileged, so that no user can take them.
+// InterceptPort is where on loopback a daemon answers for the host's first nameserver.
+// It is privileged, so that no user can take it.
 const InterceptPort = 253
 
 // behindStubs are where systemd-resolved, NetworkManager and Debian's dnsmasq list
@@ -39,7 +39,8 @@ const addressesEvery = 2 * time.Second
 type Nameservers struct {
 	Path    string
 	Servers []netip.AddrPort
-	Rotate  bool
+	// BehindStub means that the host's programs do not ask them, but a stub that does.
+	BehindStub bool
 }
 
 // Host is the host's resolver configuration.
@@ -115,7 +116,7 @@ func (h *Host) choose() (Nameservers, error) {
 	for _, path := range h.paths {
 		file := h.files[path]
 		if servers := slices.DeleteFunc(slices.Clone(file.Servers), local); len(servers) > 0 {
-			return Nameservers{Path: path, Servers: servers, Rotate: file.Rotate}, nil
+			return Nameservers{Path: path, Servers: servers, BehindStub: path != h.paths[0]}, nil
 		}
 	}
 	return Nameservers{}, fmt.Errorf("%s names only %v, on this host, and the servers behind that are in none of %s; name the file that lists them with -host-resolv-conf",

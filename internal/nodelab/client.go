@@ -4,14 +4,12 @@ package nodelab
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/miekg/dns"
@@ -20,7 +18,7 @@ import (
 )
 
 // Answerer says who gave an answer. It is the TTL, which each daemon caps at a
-// value of its own.
+// value of its own. See [Lab.HostClient] for Interceptor.
 type Answerer uint32
 
 // The answerers. Upstream means that no keeldns had a part.
@@ -47,18 +45,8 @@ type Client struct {
 
 // Dialing returns a client that opens a socket for each query, as a stub resolver does.
 func Dialing(name string, from *netlab.Namespace, network string, to netip.Addr) Client {
-	return DialingOn("", name, from, network, to)
-}
-
-// DialingOn is [Dialing] with sockets that are bound to a link, unless that is "".
-func DialingOn(link, name string, from *netlab.Namespace, network string, to netip.Addr) Client {
-	bind := func(_, _ string, raw syscall.RawConn) error {
-		var inner error
-		outer := raw.Control(func(fd uintptr) { inner = syscall.BindToDevice(int(fd), link) })
-		return errors.Join(outer, inner)
-	}
 	return Client{Name: name, zone: clusterZone, exchange: func(query *dns.Msg, timeout time.Duration) (*dns.Msg, error) {
-		conn, err := from.Dial(&net.Dialer{Timeout: timeout, Control: bind}, network, netip.AddrPortFrom(to, 53))
+		conn, err := from.Dial(&net.Dialer{Timeout: timeout}, network, netip.AddrPortFrom(to, 53))
 		if err != nil {
 			return nil, err
 		}

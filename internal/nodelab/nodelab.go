@@ -183,5 +183,5 @@ func Answer(q dnstest.Query) *dns.Msg {
 	if q.Question[0].Qtype != dns.TypeA {
 		return q.Reply(dns.RcodeSuccess, dnstest.SOA)
 	}
-	return q.Reply(dns.RcodeSuccess, fmt.Sprintf("@ %d IN A %s", Upstream, Address))
+	return q.Reply(dns.RcodeSuccess, fmt.Sprintf("@ %d IN A %s", answererOf(q), Address))
 }

@@ -22,7 +22,7 @@ import (
 func TestDeadNameserverBehindInterception(t *testing.T) {
 	l := newLab(t)
 	l.Start(nodelab.Config{Flags: []string{"-intercept-host", "-upstream-mark", "0x77"}})
-	host := nodelab.Dialing("host", l.Node, "udp", l.Primary.IP())
+	host := l.HostClient("udp", l.Primary.IP())
 	l.Reach(nodelab.Interceptor, host)
 	l.Primary.Set(dnstest.Silent)
 	l.Eventually(func() error {

@@ -3,7 +3,6 @@
 package node
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -20,9 +19,7 @@ var intercepting = nodelab.Config{Flags: []string{"-intercept-host"}}
 
 // hostClients ask the first nameserver from the node.
 func (l lab) hostClients() []nodelab.Client {
-	return []nodelab.Client{
-		nodelab.Dialing("host udp", l.Node, "udp", l.Primary.IP()), nodelab.Dialing("host tcp", l.Node, "tcp", l.Primary.IP()),
-	}
+	return []nodelab.Client{l.HostClient("udp", l.Primary.IP()), l.HostClient("tcp", l.Primary.IP())}
 }
 
 // timesOut reports whether a lookup, which must succeed, waited out a nameserver.
@@ -56,7 +53,7 @@ func TestRunningHostProcessOutlivesItsFirstNameserver(t *testing.T) {
 func TestNoHostLookupFailsWhileKeeldnsComesAndGoes(t *testing.T) {
 	l := newLab(t)
 	l.Write("etc/resolv.conf", l.ResolvConf()+fmt.Sprintf("nameserver %v\n", l.Outside.IPv6))
-	clients := append(l.hostClients(), nodelab.Dialing("host ipv6", l.Node, "udp", l.Outside.IPv6))
+	clients := append(l.hostClients(), l.HostClient("udp", l.Outside.IPv6))
 	traffic := l.Send(rate, timeout, clients...)
 	first := l.Start(intercepting)
 	l.Reach(nodelab.Interceptor, clients...)
@@ -66,31 +63,6 @@ func TestNoHostLookupFailsWhileKeeldnsComesAndGoes(t *testing.T) {
 	second.Stop()
 	l.Reach(nodelab.Upstream, clients...)
 	traffic.MustLoseNone()
-}
-
-// Such a socket cannot reach the listener on loopback.
-func TestSocketsBoundToALinkKeepTheirNameserver(t *testing.T) {
-	l := newLab(t)
-	l.Write("etc/resolv.conf", l.ResolvConf()+fmt.Sprintf("nameserver %v\n", l.Outside.IPv6))
-	l.Start(intercepting)
-	for _, network := range []string{"udp", "tcp"} {
-		for _, server := range l.Primary {
-			l.Nft("flush set inet keeldns exempt")
-			ip := server.Addr.Addr()
-			l.Reach(nodelab.Interceptor, nodelab.Dialing("unbound", l.Node, network, ip))
-			bound := nodelab.DialingOn(l.Outside.Link, fmt.Sprint(network, " ", ip), l.Node, network, ip)
-			_, err := bound.Ask(timeout)
-			if errors.Is(err, os.ErrPermission) { // refused at once, a resolver asks again
-				_, err = bound.Ask(timeout)
-			}
-			l.Must(err)
-		}
-	}
-	l.Primary.Set(dnstest.Silent)
-	other := l.Spawn(l.Command("setpriv", "--reuid", "990", "dig", "+tries=1", "+timeout=10", "@"+l.Primary.IP().String(), "example.test."))
-	if other.Wait() != 0 || !strings.Contains(other.Log(), nodelab.Address) {
-		t.Error("another user's lookup was not intercepted")
-	}
 }
 
 func TestInstanceForTheHostLeavesThePodsRulesAlone(t *testing.T) {
@@ -118,7 +90,7 @@ func TestInterceptionFollowsResolvConf(t *testing.T) {
 	l := newLab(t)
 	l.Write("etc/resolv.conf", fmt.Sprintf("nameserver %v\n", l.Secondary.IP()))
 	l.Start(intercepting)
-	secondary := nodelab.Dialing("host", l.Node, "udp", l.Secondary.IP())
+	secondary := l.HostClient("udp", l.Secondary.IP())
 	l.Reach(nodelab.Interceptor, secondary)
 	l.Reach(nodelab.Upstream, l.hostClients()...)
 	l.Write("etc/resolv.conf", fmt.Sprintf("nameserver %v\n", l.Primary.IP()))
@@ -189,7 +161,7 @@ func TestHostWithALocalStub(t *testing.T) {
 			})
 			d := l.Start(intercepting)
 			l.Reach(nodelab.Interceptor, l.hostClients()...)
-			l.Reach(nodelab.Interceptor, l.UDP().In("example.test.")) // by way of the stub
+			l.wantAnswered(l.UDP().In("example.test.")) // by way of the stub
 			secondary := &counting{asked: make(map[string]int)}
 			l.Secondary.Set(secondary.answer)
 			l.Primary.Set(dnstest.Silent)

@@ -50,8 +50,10 @@ func (l *lab) keeping(c client) client {
 
 var queryIDs atomic.Int64
 
-// nextQuery has, where the rules look for the response code of its echo, that of success.
-func nextQuery() string { return fmt.Sprintf("no.0%d", queryIDs.Add(1)) }
+// nextQuery has the header of a plain query, and so its echo has the response code of success.
+func nextQuery() string {
+	return fmt.Sprintf("no\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00%d", queryIDs.Add(1))
+}
 
 // ask sends one query and returns the name of the server that replied.
 func (c client) ask(timeout time.Duration) (string, error) {

@@ -11,7 +11,7 @@ import (
 
 func TestStateGivesTheLatestCause(t *testing.T) {
 	var log strings.Builder
-	r, err := NewReport(rules.Spec{}, slog.New(slog.NewTextHandler(&log, nil)), nil)
+	r, err := NewReport(rules.Spec{}, false, slog.New(slog.NewTextHandler(&log, nil)), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,7 +17,6 @@ import (
 func (l *lab) intercepting(name string) (stubConfig, []netip.Addr) {
 	l.serve(l.remote, 53, "nameserver")
 	cfg := l.config(name)
-	cfg.Intercept = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:253"), netip.MustParseAddrPort("[::1]:253")}
 	cfg.Wishes.Nameservers = []netip.Addr{l.remote.IPv4, l.remote.IPv6}
 	return cfg, cfg.Wishes.Nameservers
 }
@@ -49,7 +48,7 @@ func TestInterception(t *testing.T) {
 	d := l.start(cfg)
 	l.reach("daemon-host", host...)
 	d.await("lease_held host", 1)
-	d.wantLogged("nameserver=127.0.0.53")
+	d.wantLogged("nameserver 127.0.0.53 is not intercepted")
 	l.reachAtOnce("stub", l.clientsIn("host", l.node, stub)...)
 	l.reachAtOnce("nameserver", marked(nodeagent.DefaultUpstreamMark, host)...)
 	l.reachAtOnce("nameserver", l.pods(nameservers...)...)
@@ -77,7 +76,7 @@ func TestOneSocketAsksTwoDeadNameservers(t *testing.T) {
 		silent := map[netip.Addr]bool{}
 		for _, ip := range dead {
 			silent[ip] = true
-			if _, err := conn.WriteTo([]byte("1"), net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 53))); err != nil {
+			if _, err := conn.WriteTo([]byte(nextQuery()), net.UDPAddrFromAddrPort(netip.AddrPortFrom(ip, 53))); err != nil {
 				return err
 			}
 		}
@@ -101,7 +100,8 @@ func TestSuccessorWithAnotherListenerLosesNothing(t *testing.T) {
 	finish := l.load(host...)
 	time.Sleep(settle / 4)
 
-	cfg.Name, cfg.Intercept = "new", nil
+	cfg.Name = "new"
+	cfg.Wishes.Nameservers = nil
 	l.start(cfg)
 	old.signal(syscall.SIGTERM)
 	l.reachAtOnce("nameserver", host...)

@@ -72,6 +72,6 @@ func Cleanup() error {
 	spec := found.Spec
 	return conntrack.Delete(func(f conntrack.Flow) bool {
 		return f.Server == f.Asked && slices.Contains(spec.Local, f.Asked.Addr()) ||
-			slices.Contains(spec.Listeners, f.Server) || slices.Contains(spec.Retired, f.Server)
+			slices.Contains(spec.Listeners(), f.Server) || slices.Contains(spec.Retired, f.Server)
 	})
 }

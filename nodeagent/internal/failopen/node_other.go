@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime"
+
+	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
 
 var errNotLinux = fmt.Errorf("node addresses and rules need Linux, and this is %s: %w", runtime.GOOS, errors.ErrUnsupported)
@@ -26,6 +28,11 @@ func (*Keeper) Run(context.Context) error { return errNotLinux }
 
 // Installed needs Linux.
 func Installed(string) ([]netip.AddrPort, error) { return nil, errNotLinux }
+
+// Place needs Linux.
+func (*Plan) Place([]netip.Addr, []rules.Interception, func(netip.AddrPort) bool) ([]rules.Interception, error) {
+	return nil, errNotLinux
+}
 
 // CheckLocal has no IPVS to find.
 func CheckLocal([]netip.Addr) error { return nil }

@@ -59,7 +59,7 @@ func TestSuccessorThatAgreesWritesNothing(t *testing.T) {
 
 	slices.Reverse(cfg.Wishes.Fallback)
 	same := l.start(cfg)
-	cfg.Wishes = wishes{}
+	cfg.Wishes.Fallback = nil
 	uninformed := l.start(cfg)
 	l.wantSteady(old, same, uninformed)
 	if after := l.handles(); after != before {

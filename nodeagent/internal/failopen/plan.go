@@ -10,12 +10,12 @@
 package failopen
 
 import (
-	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"github.com/keeldns/keeldns/nodeagent/internal/lease"
 	"github.com/keeldns/keeldns/nodeagent/internal/rules"
 )
 
@@ -43,22 +43,21 @@ type Plan struct {
 
 	// fixed has the fields that come from the daemon's flags.
 	fixed rules.Spec
-	log   *slog.Logger
 
-	mu              sync.Mutex
-	fallback        []netip.AddrPort // best first, and bounded by maxAddresses more than is used
-	source          string
-	knowSource      bool
-	nameservers     []netip.Addr
-	knowNameservers bool
-	ownZones        bool
+	mu          sync.Mutex
+	fallback    []netip.AddrPort // best first, and bounded by maxAddresses more than is used
+	source      string
+	knowSource  bool
+	intercepted []rules.Interception
+	// installed are the interceptions in the node's rules, whoever wrote them.
+	installed []rules.Interception
+	ownZones  bool
 
 	withheld, cutOff atomic.Bool
 }
 
-// NewPlan returns a plan that, until told otherwise, keeps the backends and the
-// nameservers that it finds on the node.
-func NewPlan(fixed rules.Spec, log *slog.Logger) *Plan { return &Plan{fixed: fixed, log: log} }
+// NewPlan returns a plan that, until told otherwise, keeps the backends that it finds on the node.
+func NewPlan(fixed rules.Spec) *Plan { return &Plan{fixed: fixed} }
 
 // Withhold says whether the local addresses go without a lease.
 func (p *Plan) Withhold(on bool) { p.withheld.Store(on) }
@@ -77,14 +76,23 @@ func (p *Plan) SetOwnZones(on bool) {
 func (p *Plan) IsClusterIP(ip netip.Addr) bool { return slices.Contains(p.fixed.ClusterIPs, ip) }
 
 // leased returns the listeners that are to have a lease.
-func (p *Plan) leased() []netip.AddrPort {
+func (p *Plan) leased() []lease.Listener {
 	if p.Bypass {
 		return nil
 	}
-	listeners := slices.Clone(p.fixed.Listeners)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var listeners []lease.Listener
+	for _, i := range p.intercepted {
+		// Without its rule, the self-query would go to the nameserver.
+		if slices.Contains(p.installed, i) {
+			listeners = append(listeners, lease.Listener{Addr: i.Listener, Asked: netip.AddrPortFrom(i.Nameserver, rules.DNSPort)})
+		}
+	}
 	if !p.withheld.Load() {
 		for _, ip := range p.fixed.Local {
-			listeners = append(listeners, netip.AddrPortFrom(ip, rules.DNSPort))
+			addr := netip.AddrPortFrom(ip, rules.DNSPort)
+			listeners = append(listeners, lease.Listener{Addr: addr, Asked: addr})
 		}
 	}
 	return listeners
@@ -127,31 +135,31 @@ func choose(preferred, otherwise []netip.AddrPort, local []netip.Addr, limit int
 	return chosen
 }
 
-// SetNameservers replaces the nameservers to intercept, and logs those it cannot.
-func (p *Plan) SetNameservers(nameservers []netip.Addr) {
-	var usable []netip.Addr
-	for _, ip := range nameservers {
-		ip = ip.Unmap()
-		var reason string
-		switch {
-		case slices.Contains(usable, ip):
-		case !Routable(ip) || slices.Contains(p.fixed.Local, ip):
-			reason = "it is a local stub, or is reached through one link only"
-		case !slices.ContainsFunc(p.fixed.Listeners, func(l netip.AddrPort) bool { return l.Addr().Is4() == ip.Is4() }):
-			reason = "there is no host listener of its address family"
-		case len(usable) == maxNameservers:
-			reason = "there are too many nameservers"
-		default:
-			usable = append(usable, ip)
-		}
-		if reason != "" {
-			p.log.Warn("nameserver is not intercepted", "nameserver", ip, "reason", reason)
-		}
-	}
-	slices.SortFunc(usable, netip.Addr.Compare)
+// SetIntercepted replaces the nameservers to intercept.
+func (p *Plan) SetIntercepted(all []rules.Interception) {
+	all = slices.Clone(all[:min(len(all), maxNameservers)])
+	slices.SortFunc(all, func(a, b rules.Interception) int { return a.Nameserver.Compare(b.Nameserver) })
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.nameservers, p.knowNameservers = usable, true
+	p.intercepted = all
+}
+
+func (p *Plan) setInstalled(all []rules.Interception) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.installed = all
+}
+
+// intercepting reports whether the host's queries come to the daemon, given the number
+// of address families that have a lease.
+func (p *Plan) intercepting(leases int) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	families := make(map[int]bool)
+	for _, i := range p.intercepted {
+		families[i.Nameserver.BitLen()] = true
+	}
+	return len(families) > 0 && leases >= len(families)
 }
 
 // survey is what the rules depend on, of the node.
@@ -209,12 +217,9 @@ func (p *Plan) spec(previous rules.Spec, node survey) rules.Spec {
 	})
 	slices.SortFunc(s.Fallback, netip.AddrPort.Compare)
 
-	s.Nameservers = p.nameservers
-	if !p.knowNameservers && len(s.Listeners) > 0 {
-		s.Nameservers = previous.Nameservers[:min(len(previous.Nameservers), maxNameservers)]
-	}
-	for _, l := range slices.Concat(previous.Listeners, previous.Retired) {
-		if len(s.Retired) < maxRetired && !slices.Contains(s.Listeners, l) && !slices.Contains(s.Retired, l) {
+	s.Intercepted = p.intercepted
+	for _, l := range slices.Concat(previous.Listeners(), previous.Retired) {
+		if len(s.Retired) < maxRetired && !slices.Contains(s.Listeners(), l) && !slices.Contains(s.Retired, l) {
 			s.Retired = append(s.Retired, l)
 		}
 	}

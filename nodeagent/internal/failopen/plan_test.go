@@ -2,7 +2,6 @@ package failopen
 
 import (
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"strings"
 	"testing"
@@ -20,13 +19,11 @@ func parseAll[T netip.Addr | netip.AddrPort](parse func(string) T, text string) 
 func ips(text string) []netip.Addr         { return parseAll(netip.MustParseAddr, text) }
 func servers(text string) []netip.AddrPort { return parseAll(netip.MustParseAddrPort, text) }
 
-func newPlan(local, listeners string) *Plan {
-	return NewPlan(rules.Spec{Local: ips(local), Listeners: servers(listeners)}, slog.New(slog.DiscardHandler))
-}
+func newPlan(local string) *Plan { return NewPlan(rules.Spec{Local: ips(local)}) }
 
 func TestFallback(t *testing.T) {
 	found := rules.Spec{Fallback: servers("10.0.0.9:53 [fd00::9]:53")}
-	p := newPlan("169.254.20.10 fd00::10", "")
+	p := newPlan("169.254.20.10 fd00::10")
 	for _, c := range []struct{ told, want string }{
 		{"", "[10.0.0.9:53 [fd00::9]:53]"},
 		{"10.0.0.2:53 [::ffff:10.0.0.1]:5353 10.0.0.2:53", "[10.0.0.1:5353 10.0.0.2:53 [fd00::9]:53]"},
@@ -43,40 +40,26 @@ func TestFallback(t *testing.T) {
 }
 
 func TestBackendOfAnotherFamilyProtectsNothing(t *testing.T) {
-	p := newPlan("169.254.20.10", "")
+	p := newPlan("169.254.20.10")
 	p.SetFallback("", servers("[fd00::1]:53"))
 	if spec := p.spec(rules.Spec{}, survey{}); len(spec.Fallback) != 0 || len(p.unprotected(spec)) != 1 {
 		t.Errorf("fallback %v, unprotected %v", spec.Fallback, p.unprotected(spec))
 	}
 }
 
-func TestNameservers(t *testing.T) {
-	found := rules.Spec{Nameservers: ips("192.0.2.9")}
-	p := newPlan("169.254.20.10", "127.0.0.1:253")
-	check := func(want string) {
-		t.Helper()
-		if got := fmt.Sprint(p.spec(found, survey{}).Nameservers); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
-	}
-	check("[192.0.2.9]")
-	p.SetNameservers(ips("192.0.2.2 127.0.0.53 169.254.20.10 2001:db8::1 fe80::1%eth0 169.254.169.254 ::ffff:192.0.2.2"))
-	check("[169.254.169.254 192.0.2.2]")
-	p.SetNameservers(nil)
-	check("[]")
-}
-
 func TestSpecIsBoundedAndSettles(t *testing.T) {
 	var many []netip.Addr
 	var listeners []netip.AddrPort
+	var intercepted []rules.Interception
 	for i := range 100 {
 		many = append(many, netip.AddrFrom4([4]byte{10, 0, 0, byte(100 - i)}))
 		listeners = append(listeners, netip.AddrPortFrom(netip.IPv6Loopback(), uint16(300-i)))
+		intercepted = append(intercepted, rules.Interception{Nameserver: many[i], Listener: netip.AddrPortFrom(many[i], uint16(1+i))})
 	}
-	p := newPlan("169.254.20.10", "127.0.0.1:253")
-	p.SetNameservers(many)
-	s := p.spec(rules.Spec{Listeners: listeners[:2], Retired: listeners[2:]}, survey{owned: many})
-	if len(s.Local) != maxAddresses || s.Local[maxAddresses-1] != p.fixed.Local[0] || len(s.Nameservers) != maxNameservers || len(s.Retired) != maxRetired {
+	p := newPlan("169.254.20.10")
+	p.SetIntercepted(intercepted)
+	s := p.spec(rules.Spec{Retired: listeners}, survey{owned: many})
+	if len(s.Local) != maxAddresses || s.Local[maxAddresses-1] != p.fixed.Local[0] || len(s.Intercepted) != maxNameservers || len(s.Retired) != maxRetired {
 		t.Errorf("got %+v", s)
 	}
 	if next := p.spec(s, survey{owned: many}); !next.Equal(s) {
@@ -92,7 +75,7 @@ func TestWhichAddressesAreOursAndWhichIsTheClusterIP(t *testing.T) {
 		{"10.0.0.1 10.0.0.2 169.254.20.10", "10.0.0.1 10.0.0.2", "", "[10.0.0.1 10.0.0.2 169.254.20.10] []"},
 		{"10.0.0.1", "10.0.0.1", "", "[10.0.0.1] []"},
 	} {
-		p := NewPlan(rules.Spec{Local: ips(c.local), ClusterIPs: ips(c.known)}, slog.New(slog.DiscardHandler))
+		p := NewPlan(rules.Spec{Local: ips(c.local), ClusterIPs: ips(c.known)})
 		s := p.spec(rules.Spec{}, survey{missing: ips(c.missing)})
 		if got := fmt.Sprint(s.Added, s.ClusterIPs); got != c.want {
 			t.Errorf("%+v: got %s", c, got)

@@ -60,7 +60,7 @@ func (k *Keeper) keepRules(now time.Time, found *rules.Snapshot) (wrote bool, er
 		k.report.ruleRepairs.Inc()
 		k.report.log.Warn("rules repaired: something else flushed or altered the tables named keeldns")
 	} else {
-		k.report.log.Info("rules written", "addresses", want.Local, "fallback", want.Fallback, "intercepted", want.Nameservers)
+		k.report.log.Info("rules written", "addresses", want.Local, "fallback", want.Fallback, "intercepted", want.Intercepted)
 	}
 	seen.spec, seen.writer, seen.handle = want, k.self.id, 0
 	if written, err := k.table.Read(); err == nil && written.Writer == k.self.id {
@@ -77,6 +77,7 @@ func (k *Keeper) keepRules(now time.Time, found *rules.Snapshot) (wrote bool, er
 
 func (k *Keeper) remember(m memory) {
 	k.known = m
+	k.plan.setInstalled(m.spec.Intercepted)
 	k.report.superseded.set(m.foreign)
 	k.report.bypass.set(m.bypass)
 	k.report.configured.set(k.plan.Bypass)
@@ -92,14 +93,28 @@ func (k *Keeper) followActivity(now time.Time, found *rules.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	local, listeners := k.plan.fixed.Local, k.plan.fixed.Listeners
+	local := k.plan.fixed.Local
 	lapsed := slices.ContainsFunc(local, func(ip netip.Addr) bool { return !slices.Contains(held.Local, ip) })
-	k.report.leases(len(local) > 0 && !lapsed, len(listeners) > 0 && held.Intercepting >= len(listeners))
-	if len(local) == 0 || now.Before(k.nextPods) {
+	k.report.leases(len(local) > 0 && !lapsed, k.plan.intercepting(held.Intercepting))
+	if now.Before(k.nextPods) {
 		return nil
 	}
 	k.nextPods = now.Add(podInterval - checkInterval/2)
+	err = k.followUnprotected(found)
+	if err != nil || len(local) == 0 {
+		return err
+	}
 	return k.followPods(now, found)
+}
+
+func (k *Keeper) followUnprotected(found *rules.Snapshot) error {
+	if len(found.Spec.Intercepted) == 0 {
+		k.report.unprotected(nil)
+		return nil
+	}
+	users, err := k.table.Unprotected()
+	k.report.unprotected(users)
+	return err
 }
 
 func (k *Keeper) followPods(now time.Time, found *rules.Snapshot) error {

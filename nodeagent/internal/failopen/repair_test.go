@@ -88,7 +88,7 @@ func TestRulesSurviveSaveAndReload(t *testing.T) {
 			l.reach("backend", clients...)
 			l.reach("nameserver", host...)
 
-			cfg.Wishes = wishes{}
+			cfg.Wishes.Fallback = nil
 			d = l.start(cfg)
 			l.reach("daemon", clients...)
 			l.reach("daemon-host", host...)

@@ -18,12 +18,12 @@ type Report struct {
 	bypass, configured, noBackend, superseded                                     condition
 	noFallback, noSocketMatch, noRules, noPodGate, noRouteLookup, noOutsideFilter condition
 	noAddress, noSelfQuery, noSweep                                               condition
-	localLease, hostLease, backends                                               prometheus.Gauge
+	localLease, hostLease, backends, unprotectedUsers                             prometheus.Gauge
 	ruleRepairs, addressRepairs, writes                                           prometheus.Counter
 }
 
 // NewReport registers the metrics of a daemon that serves spec, unless registry is nil.
-func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer) (*Report, error) {
+func NewReport(spec rules.Spec, intercepts bool, log *slog.Logger, registry prometheus.Registerer) (*Report, error) {
 	opts := func(name, help string) prometheus.Opts {
 		return prometheus.Opts{Namespace: "keeldns", Subsystem: "failopen", Name: name, Help: help}
 	}
@@ -39,11 +39,12 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 		lease      = gauge("lease_held", "1 while the kernel gives the daemon a listener's queries.", "listener")
 		superseded = gauge("superseded", "1 while a newer instance looks after the rules.")
 		backends   = gauge("backends", "Fallback backends in the rules.")
+		users      = gauge("unprotected_users", "Users of whom a lookup went past -intercept-host in the last 5 minutes, because of its route.")
 		repairs    = counter("repairs_total", "Times that something else removed or altered what keeldns put on the node.", "reason")
 		writes     = counter("writes_total", "Transactions that this instance committed to nftables.")
 	)
 	if registry != nil {
-		for _, c := range []prometheus.Collector{aside, degraded, lease, superseded, backends, repairs, writes} {
+		for _, c := range []prometheus.Collector{aside, degraded, lease, superseded, backends, users, repairs, writes} {
 			if err := registry.Register(c); err != nil {
 				return nil, fmt.Errorf("register host metrics: %w", err)
 			}
@@ -54,7 +55,7 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 	if len(spec.Local) == 0 {
 		lease.DeleteLabelValues("local")
 	}
-	if len(spec.Listeners) == 0 {
+	if !intercepts {
 		lease.DeleteLabelValues("host")
 	}
 	b := new(board)
@@ -96,7 +97,7 @@ func NewReport(spec rules.Spec, log *slog.Logger, registry prometheus.Registerer
 			"cannot send self-queries: the lease will lapse", "self-queries are sent again"),
 		noSweep: warning(degraded, "no_conntrack_cleanup",
 			"cannot delete conntrack entries: a client that keeps one source port may stay with a former backend", "conntrack entries were deleted"),
-		localLease: localLease, hostLease: hostLease, backends: backends.WithLabelValues(),
+		localLease: localLease, hostLease: hostLease, backends: backends.WithLabelValues(), unprotectedUsers: users.WithLabelValues(),
 		ruleRepairs: repairs.WithLabelValues("rules"), addressRepairs: repairs.WithLabelValues("address"),
 		writes: writes.WithLabelValues(),
 	}, nil
@@ -132,6 +133,11 @@ func (r *Report) leases(local, host bool) {
 func (r *Report) fallback(backends []netip.AddrPort) {
 	r.backends.Set(float64(len(backends)))
 	r.board.update(func(s *State) { s.Fallback = backends })
+}
+
+func (r *Report) unprotected(users []uint32) {
+	r.unprotectedUsers.Set(float64(len(users)))
+	r.board.update(func(s *State) { s.Unprotected = users })
 }
 
 func level(on bool) float64 {

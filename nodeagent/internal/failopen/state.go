@@ -14,6 +14,8 @@ type State struct {
 	Superseded      bool
 	Fallback        []netip.AddrPort
 	Pods            Pods
+	// Unprotected are the users of whom a lookup was left alone. The slice is never changed.
+	Unprotected []uint32
 	// Doubts counts the times that a pod's query was newly seen not to pass the filters.
 	Doubts uint64
 	// RuleErrors and AddressErrors count the attempts that failed.

@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -33,7 +34,6 @@ const stubVariable = "KEELDNS_TEST_STUB"
 type stubConfig struct {
 	Name       string
 	Local      []netip.Addr
-	Intercept  []netip.AddrPort
 	ClusterIPs []netip.Addr
 	Source     string
 	Tracked    bool
@@ -72,56 +72,85 @@ func runStub(cfg stubConfig) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	registry := prometheus.NewRegistry()
-	host, err := nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: cfg.Local, ClusterIPs: cfg.ClusterIPs, Intercept: cfg.Intercept, Tracked: cfg.Tracked, Metrics: registry})
+	host, err := nodeagent.NewHost(nodeagent.HostConfig{LocalIPs: cfg.Local, ClusterIPs: cfg.ClusterIPs, Intercept: cfg.Wishes.Nameservers != nil, Tracked: cfg.Tracked, Metrics: registry})
 	if err != nil {
 		return err
 	}
-	names := map[netip.AddrPort]string{}
+	s := &stub{stubConfig: cfg, host: host}
 	for _, ip := range cfg.Local {
-		names[netip.AddrPortFrom(ip, 53)] = cfg.Name
-	}
-	for _, l := range cfg.Intercept {
-		names[l] = cfg.Name + "-host"
-	}
-	var servers []*server
-	for addr, name := range names {
-		s, err := serve(addr, name, cfg.Delay)
-		if err != nil {
+		if err := s.serve(netip.AddrPortFrom(ip, 53), cfg.Name); err != nil {
 			return err
 		}
-		servers = append(servers, s)
 	}
-	cfg.Wishes.tell(host, cfg.Source)
+	if err := s.grant(cfg.Wishes); err != nil {
+		return err
+	}
 	if err := host.Attach(); err != nil {
 		return err
 	}
-	go obey(host, cfg.Source, registry)
+	go s.obey(registry)
 	if err := host.Run(ctx); err != nil {
 		return err
 	}
 	time.Sleep(700 * time.Millisecond)
 	var leaving sync.WaitGroup
-	for _, s := range servers {
-		leaving.Go(s.leave)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, server := range s.servers {
+		leaving.Go(server.leave)
 	}
 	leaving.Wait()
 	return nil
 }
 
-func (w wishes) tell(host *nodeagent.Host, source string) {
-	host.SetFallback(source, w.Fallback)
-	if w.Nameservers != nil {
-		host.SetIntercepted(w.Nameservers)
-	}
+type stub struct {
+	stubConfig
+	host *nodeagent.Host
+
+	mu      sync.Mutex
+	servers []*server
+	open    []nodeagent.Interception
 }
 
-func obey(host *nodeagent.Host, source string, registry *prometheus.Registry) {
+func (s *stub) serve(addr netip.AddrPort, name string) error {
+	opened, err := serve(addr, name, s.Delay)
+	s.servers = append(s.servers, opened)
+	return err
+}
+
+func (s *stub) grant(w wishes) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.host.SetFallback(s.Source, w.Fallback)
+	if w.Nameservers == nil {
+		return nil
+	}
+	planned, skipped := s.host.PlanInterception(w.Nameservers, s.open, func(netip.AddrPort) bool { return true })
+	if skipped != nil {
+		log.Print(skipped)
+	}
+	for _, i := range planned {
+		if slices.Contains(s.open, i) {
+			continue
+		}
+		s.open = append(s.open, i)
+		if err := s.serve(i.Listener, s.Name+"-host"); err != nil {
+			return err
+		}
+	}
+	s.host.SetIntercepted(planned)
+	return nil
+}
+
+func (s *stub) obey(registry *prometheus.Registry) {
 	for in := json.NewDecoder(os.Stdin); ; {
 		var w wishes
 		if in.Decode(&w) != nil {
 			os.Exit(1) // the test is gone
 		}
-		w.tell(host, source)
+		if err := s.grant(w); err != nil {
+			log.Fatal(err)
+		}
 		families, err := registry.Gather()
 		values := map[string]float64{}
 		for _, family := range families {

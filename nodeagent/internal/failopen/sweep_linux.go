@@ -37,11 +37,21 @@ func (s *sweep) run(current rules.Spec) error {
 	return conntrack.Delete(func(f conntrack.Flow) bool {
 		switch {
 		case f.Zone == rules.Zone:
-			return slices.Contains(current.Retired, f.Server)
+			return misdirected(f, current)
 		case f.Zone != 0 || !slices.Contains(current.Local, f.Asked.Addr()):
 			return false
 		}
 		// A flow that began with no rules or no backend was never translated.
 		return f.Server == f.Asked || slices.Contains(former, f.Server) && !slices.Contains(current.Fallback, f.Server)
+	})
+}
+
+// misdirected reports whether an intercepted flow leads to anything but its nameserver's listener.
+func misdirected(f conntrack.Flow, current rules.Spec) bool {
+	if f.Server == f.Asked || slices.Contains(current.Local, f.Asked.Addr()) {
+		return false
+	}
+	return !slices.ContainsFunc(current.Intercepted, func(i rules.Interception) bool {
+		return i.Nameserver == f.Asked.Addr() && i.Listener == f.Server
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,14 +27,6 @@ const maxDrain = 16
 // query asks for lease.keeldns.invalid. CH TXT.
 const query = "\x00\x00" + "\x00\x00" + "\x00\x01\x00\x00\x00\x00\x00\x00" +
 	"\x05lease\x07keeldns\x07invalid\x00" + "\x00\x10\x00\x03"
-
-// Wish is what one round of self-queries tells the rules.
-type Wish struct {
-	// Listeners are to have a lease.
-	Listeners []netip.AddrPort
-	// CutOff means that the daemon reaches no backend of cluster DNS.
-	CutOff bool
-}
 
 // packet carries CutOff in the RD bit, which the reply repeats.
 func (w Wish) packet(id uint16) []byte {
@@ -67,7 +60,7 @@ func Take(wish Wish, mark uint32) {
 // Renew does as wished until ctx ends, with mark on the
 // packets. After each round it calls report with what went wrong, or nil.
 func Renew(ctx context.Context, wished func() Wish, mark uint32, report func(error)) {
-	senders := make(map[netip.AddrPort]*sender)
+	senders := make(map[Listener]*sender)
 	defer func() {
 		for _, s := range senders {
 			s.close()
@@ -78,7 +71,13 @@ func Renew(ctx context.Context, wished func() Wish, mark uint32, report func(err
 	var id uint16
 	renew := func() {
 		wish := wished()
-		if len(wish.Listeners) > 0 && !witnesses.allAnswered(wish.Listeners[len(wish.Listeners)-1]) {
+		for l, s := range senders {
+			if !slices.Contains(wish.Listeners, l) {
+				s.close()
+				delete(senders, l)
+			}
+		}
+		if len(wish.Listeners) > 0 && !witnesses.allAnswered(wish.Listeners[len(wish.Listeners)-1].Addr) {
 			return
 		}
 		id++
@@ -89,7 +88,7 @@ func Renew(ctx context.Context, wished func() Wish, mark uint32, report func(err
 				senders[l] = &sender{to: l, mark: mark, fd: -1}
 			}
 			if err := senders[l].send(packet); err != nil {
-				errs = errors.Join(errs, fmt.Errorf("query %s: %w", l, err))
+				errs = errors.Join(errs, fmt.Errorf("query %s: %w", l.Addr, err))
 			}
 			// Instances share the source port too, and one of them gets all the replies.
 			if senders[l].replies != 1 {
@@ -105,7 +104,7 @@ func Renew(ctx context.Context, wished func() Wish, mark uint32, report func(err
 }
 
 type sender struct {
-	to   netip.AddrPort
+	to   Listener
 	mark uint32
 	fd   int
 	// replies came between the last two queries.
@@ -127,13 +126,13 @@ func (s *sender) send(packet []byte) error {
 			break
 		}
 	}
-	return unix.Sendto(s.fd, packet, 0, sockaddr(s.to))
+	return unix.Sendto(s.fd, packet, 0, sockaddr(s.to.Asked))
 }
 
 // open shares a port with any other instance, and passes over one that another
 // program holds: RPC services pick privileged ports at random.
 func (s *sender) open() error {
-	fd, err := markedSocket(s.to, s.mark)
+	fd, err := markedSocket(s.to.Asked, s.mark)
 	if err != nil {
 		return err
 	}
@@ -142,7 +141,7 @@ func (s *sender) open() error {
 		return err
 	}
 	for port := uint16(rules.FirstLeasePort); port <= rules.LastLeasePort; port++ {
-		if err = unix.Bind(fd, sockaddr(netip.AddrPortFrom(s.to.Addr(), port))); err == nil {
+		if err = unix.Bind(fd, sockaddr(netip.AddrPortFrom(s.to.Addr.Addr(), port))); err == nil {
 			return nil
 		}
 	}

@@ -1,11 +1,9 @@
 package rules
 
 import (
-	"slices"
 	"time"
 
 	"github.com/google/nftables"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -14,10 +12,6 @@ const (
 	// streamTime is how long an idle one stays untracked. It must be longer than the
 	// daemon keeps one open.
 	streamTime = 5 * time.Minute
-	// setExempt has the users who are not intercepted, because a socket of theirs was
-	// bound to a link.
-	setExempt  = "exempt"
-	exemptTime = 5 * time.Minute
 )
 
 // hostArrivals is for UDP queries that come through lo. One of the host's is past its
@@ -71,52 +65,4 @@ func (b *builder) hostQueries() *chain {
 	own.add(tcp, opening, sport.deleteFrom(setStreams), accept)
 	own.add(tcp, sport.in(setStreams), remember, notrack, accept)
 	return queries
-}
-
-// interception never takes a query for one of the node's own addresses: a stub
-// there would send it back to us.
-func (b *builder) interception(queries *chain) {
-	for _, l := range slices.Concat(b.Listeners, b.Retired) {
-		b.output.add(from(l.Addr()), udp, sport.is(port(l.Port())...), notToLease, servedZone.set())
-	}
-	if len(b.Listeners) == 0 {
-		return
-	}
-	nat := b.hooked("intercept", natChain, unix.NF_INET_LOCAL_OUT, beforeKubeProxy)
-	b.boundSockets(queries, nat)
-	leased, revoke := nfproto.in(setIntercepting), nfproto.deleteFrom(setIntercepting)
-	for _, l := range b.Listeners {
-		b.output.add(from(l.Addr()), tcp, sport.is(port(l.Port())...), refusal, revoke)
-		// Refused at once, a stub resolver asks again instead of waiting 5 s.
-		b.output.add(unreachable(l), servedZone.set())
-		if b.listening != nil {
-			arriving := join(to(l.Addr()), udp, dport.is(port(l.Port())...), fromHost)
-			b.prerouting.add(arriving, b.listening, accept)
-			b.prerouting.add(arriving, revoke)
-		}
-		for _, ns := range b.Nameservers {
-			if ns.Is4() != l.Addr().Is4() {
-				continue
-			}
-			// UDP reads the lease once, so that zone and DNAT cannot disagree.
-			queries.add(to(ns), udp, offHost, leased, servedZone.set())
-			nat.add(udp, toDNS, to(ns), servedZone.is(), dnat(l))
-			// A connection that is older than conntrack looks new to it, so only a SYN counts.
-			nat.add(tcp, opening, toDNS, to(ns), offHost, mark.isNot(word(b.UpstreamMark)...), leased, dnat(l))
-		}
-	}
-}
-
-// boundSockets spares those who use SO_BINDTODEVICE, and so cannot reach loopback.
-// No rule can see that option, so it shows only when a translated packet is about to
-// leave the node. That packet is dropped, which fails a UDP send at once, and the
-// user's retry goes where it was sent.
-func (b *builder) boundSockets(queries, nat *chain) {
-	b.sets = append(b.sets, set{name: setExempt, key: nftables.TypeUID, size: smallSet})
-	queries.add(user.in(setExempt), accept)
-	nat.add(tcp, toDNS, user.in(setExempt), accept)
-	strays := b.hooked("strays", filterChain, unix.NF_INET_POST_ROUTING, first)
-	for _, l := range b.Listeners {
-		strays.add(to(l.Addr()), offHost, dport.is(port(l.Port())...), user.keepIn(setExempt, exemptTime), drop)
-	}
 }

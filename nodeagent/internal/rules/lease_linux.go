@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// setIntercepting has the families whose host listener has its lease.
+	// setIntercepting has the families whose host listeners have their lease.
 	setIntercepting = "intercepting"
 	// setBypass is a switch, which is on while it holds the element "udp".
 	setBypass = "bypass"
@@ -28,8 +28,8 @@ func (b *builder) renewal() {
 	renew := b.chain("renew")
 	b.input.add(fromHost, udp, toLease, goTo(renew))
 	renew.add(l4proto.in(setBypass), accept)
-	for _, l := range b.Listeners {
-		renew.add(from(l.Addr()), sport.is(port(l.Port())...), nfproto.keepIn(setIntercepting, LeaseTime))
+	for _, i := range b.Intercepted {
+		renew.add(from(i.Nameserver), fromDNS, nfproto.keepIn(setIntercepting, LeaseTime))
 	}
 	for _, g := range b.gates {
 		for _, ip := range g.local {
@@ -45,7 +45,7 @@ func (b *builder) renewal() {
 // Leases are those that hold.
 type Leases struct {
 	Local []netip.Addr
-	// Intercepting is the number of host listeners.
+	// Intercepting is the number of families whose host listeners have one.
 	Intercepting int
 }
 
@@ -63,7 +63,7 @@ func (t *Table) Leases(found *Snapshot) (Leases, error) {
 			held.Local = append(held.Local, ip)
 		}
 	}
-	if len(found.Spec.Listeners) == 0 {
+	if len(found.Spec.Intercepted) == 0 {
 		return held, nil
 	}
 	intercepting, err := t.reader.elements(setIntercepting)

@@ -57,10 +57,9 @@ type Spec struct {
 	// Source says what kind of servers those are, in at most MaxSource bytes. For
 	// the pods of a Service it is "namespace/name".
 	Source string
-	// Listeners, at most one per family, get the host's queries to Nameservers.
-	Listeners   []netip.AddrPort
-	Nameservers []netip.Addr
-	// Retired are a predecessor's listeners, whose replies must still get back.
+	// Intercepted are the nameservers whose queries from the host go to the daemon.
+	Intercepted []Interception
+	// Retired are former listeners, whose replies must still get back.
 	Retired []netip.AddrPort
 	// Tracked keeps pods' UDP queries in conntrack.
 	Tracked bool
@@ -127,8 +126,10 @@ func (s Spec) record() []string {
 	lines = appendLines(lines, "shared", s.Shared)
 	lines = appendLines(lines, "port", s.Ports)
 	lines = appendLines(lines, "fallback", s.Fallback)
-	lines = appendLines(lines, "listener", s.Listeners)
-	lines = appendLines(lines, "nameserver", s.Nameservers)
+	lines = appendLines(lines, "listener", s.Listeners())
+	for _, i := range s.Intercepted {
+		lines = append(lines, "intercept "+i.line())
+	}
 	return appendLines(lines, "retired", s.Retired)
 }
 
@@ -144,6 +145,8 @@ const writerPrefix = "writer "
 // parseRecord skips the lines that it does not understand, which may be those of
 // a later version.
 func parseRecord(lines []string) (s Spec, writer uint64) {
+	var listeners []netip.AddrPort
+	var intercepted []string
 	for _, line := range lines {
 		kind, value, _ := strings.Cut(line, " ")
 		switch kind {
@@ -176,13 +179,15 @@ func parseRecord(lines []string) (s Spec, writer uint64) {
 		case "fallback":
 			s.Fallback = appendParsed(s.Fallback, netip.ParseAddrPort, value)
 		case "listener":
-			s.Listeners = appendParsed(s.Listeners, netip.ParseAddrPort, value)
-		case "nameserver":
-			s.Nameservers = appendParsed(s.Nameservers, netip.ParseAddr, value)
+			listeners = appendParsed(listeners, netip.ParseAddrPort, value)
+		case "intercept":
+			intercepted = append(intercepted, value)
 		case "retired":
 			s.Retired = appendParsed(s.Retired, netip.ParseAddrPort, value)
 		}
 	}
+	s.Intercepted, listeners = parseInterceptions(intercepted, listeners)
+	s.Retired = slices.Insert(s.Retired, 0, listeners...)
 	return s, writer
 }
 

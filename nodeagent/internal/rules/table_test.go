@@ -16,11 +16,13 @@ import (
 // largestSpec is as large as the daemon ever asks for.
 func largestSpec() Spec {
 	spec := example()
-	spec.Local, spec.Fallback, spec.Nameservers = nil, nil, nil
+	spec.Local, spec.Fallback, spec.Intercepted = nil, nil, nil
 	for i := 1; i <= 8; i++ {
 		for _, prefix := range []string{"10.0.%d.%d", "fd00:%d::%d"} {
 			ip := func(subnet int) netip.Addr { return netip.MustParseAddr(fmt.Sprintf(prefix, subnet, i)) }
-			spec.Local, spec.Nameservers = append(spec.Local, ip(1)), append(spec.Nameservers, ip(2))
+			spec.Local = append(spec.Local, ip(1))
+			listener := netip.AddrPortFrom(ip(4), uint16(252-len(spec.Intercepted)))
+			spec.Intercepted = append(spec.Intercepted, Interception{Nameserver: ip(2), Link: "eth0", Listener: listener})
 			if i <= 4 {
 				spec.Fallback = append(spec.Fallback, netip.AddrPortFrom(ip(3), 5353))
 			}
