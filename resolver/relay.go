@@ -35,8 +35,8 @@ var (
 // Relay makes a block's addresses stand for one server, to which this host's own
 // packets were addressed. The block gets only plain recursive queries. Anything else,
 // such as an update, a transfer or a signed query, goes to Server unchanged over the
-// same transport, and so does the reply. Packets that come neither from loopback nor from
-// the address that they were sent to are ignored.
+// same transport, and so does the reply. On an address other than loopback, packets are
+// ignored unless they come from that address or from loopback.
 type Relay struct{ Server netip.AddrPort }
 
 // relays is what all of a resolver's relays share.
@@ -118,7 +118,9 @@ func awaitDatagram(conn *net.UDPConn) error {
 }
 
 func (e *endpoint) isFromHost(c *listen.Client) bool {
-	return c.Addr.Addr() == e.addr.Addr() || c.Addr.Addr().IsLoopback()
+	listener := e.addr.Addr()
+	client := c.Addr.Addr()
+	return listener.IsLoopback() || client.IsLoopback() || client == listener
 }
 
 // setRelay gives e the relay of its block, if that has one.

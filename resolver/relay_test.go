@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/miekg/dns"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/keeldns/keeldns/internal/dnstest"
 	"github.com/keeldns/keeldns/internal/promtest"
@@ -226,14 +227,35 @@ func TestRelayPassesOnARefusedConnection(t *testing.T) {
 	wantReset(t, dial(t, "tcp", l.addr), notPlain(t)["update"])
 }
 
-func TestRelayIgnoresOtherMachines(t *testing.T) {
-	l, _ := startRelay(t, 1)
-	e := l.endpoints[l.addr]
-	stranger := listen.Client{Addr: netip.MustParseAddrPort("192.0.2.7:4000"), Path: make(mailbox, 2)}
-	for _, packet := range [][]byte{relayCase(t, func(*dns.Msg) {}), notPlain(t)["update"]} {
-		e.handle(nil, packet, &stranger)
+func TestRelayServesOnlyTheHost(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	r := New(Options{Metrics: registry, Standby: true})
+	defer r.Close()
+	onLink := netip.MustParseAddrPort("192.0.2.5:252")
+	loopback := netip.MustParseAddrPort("127.0.0.1:253")
+	err := r.Apply(Config{Blocks: []Block{{Relay: new(Relay), Routes: []Route{{".", onLink}, {".", loopback}}}}})
+	if err != nil {
+		t.Fatal(err)
 	}
-	if got := promtest.Sum(t, l.registry, "keeldns_rejected_packets_total", "reason=dropped"); got != 2 {
+	for _, c := range []struct {
+		listener netip.AddrPort
+		client   string
+		served   bool
+	}{
+		{onLink, "192.0.2.5:4000", true},
+		{onLink, "127.0.0.1:4000", true},
+		{loopback, "192.0.2.5:4000", true}, // as an earlier version's rules send them
+		{onLink, "192.0.2.7:4000", false},
+	} {
+		client := listen.Client{Addr: netip.MustParseAddrPort(c.client)}
+		if reply := r.endpoints[c.listener].handle(nil, relayCase(t, func(*dns.Msg) {}), &client); (reply != nil) != c.served {
+			t.Errorf("%+v: got %q", c, reply)
+		}
+	}
+	e := r.endpoints[onLink]
+	stranger := listen.Client{Addr: netip.MustParseAddrPort("192.0.2.7:4000")}
+	e.handle(nil, notPlain(t)["update"], &stranger)
+	if got := promtest.Sum(t, registry, "keeldns_rejected_packets_total", "reason=dropped"); got != 2 {
 		t.Errorf("%v of 2 packets were dropped", got)
 	}
 	if _, _, err := e.connect(e.relay.Load(), &stranger); !errors.Is(err, errStranger) {
