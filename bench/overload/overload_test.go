@@ -1,6 +1,6 @@
 //go:build e2e && linux
 
-// Package overload shows that one abusive client can neither push keeldns past
+// Package overload shows that abusive clients can neither push keeldns past
 // 64 MiB nor cost another client a lookup. Run it as root:
 //
 //	go test -tags e2e -run '^$' -bench . -benchtime 1x ./bench/overload
@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,29 +22,27 @@ import (
 	"github.com/keeldns/keeldns/internal/load"
 )
 
-var duration = flag.Duration("duration", 12*time.Second, "how long each scenario lasts, from 5s to 25s")
+var (
+	duration = flag.Duration("duration", 7*time.Second, "how long each scenario lasts, from 5s to 25s")
+	rate     = flag.Int("rate", 5000, "queries a second in the scenarios that do not name their own")
+)
 
 const (
 	mib       = 1 << 20
 	memoryCap = 64 * mib
-	usualRate = 500
 	// patience is how long a stub resolver waits for a reply.
 	patience = 5 * time.Second
 )
 
 func BenchmarkOverload(b *testing.B) {
 	binary := rig.Build(b)
-	for _, s := range scenarios {
-		for _, rate := range []int{usualRate, 10 * usualRate} {
-			b.Run(fmt.Sprintf("%s/%dqps", s.name, rate), func(b *testing.B) {
-				s.run(b, binary, rig.Pace{Rate: rate, Duration: *duration})
-			})
-		}
+	for _, s := range slices.Concat(oneClientScenarios, isolationScenarios) {
+		b.Run(s.name, func(b *testing.B) { s.run(b, binary) })
 	}
 }
 
-// corefile has the blocks of NodeLocal DNSCache, at the default sizes.
-func corefile(clusterDNS *rig.Nameserver) (text string) {
+// nodeCacheCorefile has the blocks of NodeLocal DNSCache, at the default sizes.
+func nodeCacheCorefile(clusterDNS *rig.Nameserver) (text string) {
 	const block = "%s:53 {\n errors\n cache 30\n reload\n loop\n bind %v\n forward . %s\n prometheus %v\n}\n"
 	for _, zone := range clusterZones {
 		text += fmt.Sprintf(block, zone, rig.Listen.Addr(), clusterDNS.IP.String()+" {\n  force_tcp\n }", rig.Metrics)
@@ -51,17 +50,51 @@ func corefile(clusterDNS *rig.Nameserver) (text string) {
 	return text + fmt.Sprintf(block, ".", rig.Listen.Addr(), "/etc/resolv.conf", rig.Metrics)
 }
 
-func (s scenario) run(b *testing.B, binary string, pace rig.Pace) {
-	r := rig.New(b)
+// chartCorefile is the chart's, with two replicas' addresses in place of the Service.
+func chartCorefile(a, b *rig.Nameserver) string {
+	const text = ".:53 {\n bind %v %v\n forward . %v %v\n errors\n loop\n" +
+		" cache {\n  denial 10000 5\n  serve_stale 1h verify 5s\n }\n prometheus %v\n}\n"
+	return fmt.Sprintf(text, rig.Listen.Addr(), rig.Listen6.Addr(), a.IP, b.IP, rig.Metrics)
+}
+
+// configure starts the nameservers, and writes the daemon's files.
+func (s scenario) configure(r *rig.Rig) []*rig.Nameserver {
+	if s.chart {
+		replicas := []*rig.Nameserver{r.AddNameserver(rig.Cluster), r.AddNameserver(rig.Cluster)}
+		r.LocalIPs = append(r.LocalIPs, rig.Listen6.Addr())
+		r.SetCorefile(chartCorefile(replicas[0], replicas[1]))
+		return replicas
+	}
 	servers := []*rig.Nameserver{r.AddNameserver(rig.Cluster), r.AddNameserver(rig.World), r.AddNameserver(rig.World)}
-	r.SetCorefile(corefile(servers[0]))
+	r.SetCorefile(nodeCacheCorefile(servers[0]))
 	r.SetResolvConf(servers[1:]...)
+	return servers
+}
+
+// command runs the daemon in group, with the chart's two capabilities and no other.
+func (s scenario) command(group *cgroup, binary string) []string {
+	command := append(group.command("setpriv"), "--bounding-set=-all,+net_admin,+net_bind_service")
+	if s.files > 0 {
+		command = append(command, "prlimit", fmt.Sprint("--nofile=", s.files))
+	}
+	return append(command, binary)
+}
+
+func (s scenario) run(b *testing.B, binary string) {
+	w := &world{Rig: rig.New(b)}
+	w.clients = w.AddClients(s.clients)
+	servers := s.configure(w.Rig)
 	group := newCgroup(b, memoryCap)
-	daemon := r.Start(group.command(binary)...)
+	daemon := w.Start(s.command(group, binary)...)
+	awaitLease(b, daemon)
+	if s.ipv6 {
+		w.Polite = w.Polite.To(rig.Listen6)
+		w.Rude = w.Rude.To(rig.Listen6)
+	}
 
 	habits := s.habits()
 	for _, h := range habits {
-		h.warm(b, r.Polite)
+		h.warm(b, w.Polite)
 	}
 	for _, server := range servers {
 		if server.Role == s.silent {
@@ -71,30 +104,76 @@ func (s scenario) run(b *testing.B, binary string, pace rig.Pace) {
 
 	var all sync.WaitGroup
 	all.Go(func() {
-		if err := s.abuse(r.Rude, pace); err != nil {
+		if err := s.abuse(w); err != nil {
 			b.Errorf("the abuse fell short: %v", err)
 		}
 	})
 	results := make([]load.Result, len(habits))
 	for i, h := range habits {
-		all.Go(func() { results[i] = h.run(r.Polite, pace.Duration) })
+		all.Go(func() { results[i] = h.run(w.Polite, *duration) })
 	}
-	rig.Pace{Rate: 1, Duration: pace.Duration}.Each(func(int) {
-		if _, err := daemon.Scrape(); err != nil {
-			b.Error(err)
-		}
-	})
+	seen := watch(b, daemon)
 	all.Wait()
 
 	rss, err := daemon.PeakRSS()
 	if err != nil {
 		b.Fatalf("%v, with the cgroup at %d MiB", err, group.peak()/mib)
 	}
-	metrics, err := daemon.Scrape()
-	if err != nil || metrics[s.evidence] == 0 {
-		b.Errorf("%s did not rise (%v)", s.evidence, err)
-	}
+	seen.scrape(b, daemon)
+	seen.check(b, s)
 	report(b, rss, group.peak(), habits, results)
+}
+
+const leaseHeld = "keeldns_failopen_lease_held"
+
+func awaitLease(b *testing.B, daemon *rig.Daemon) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if metrics, err := daemon.Scrape(); err == nil && metrics[leaseHeld] > 0 {
+			return
+		}
+	}
+	b.Fatal("the daemon took no lease")
+}
+
+// peaks has the highest value that each metric was seen to have.
+type peaks map[string]float64
+
+// watch scrapes for as long as a scenario lasts, and often enough to see a lease lapse.
+func watch(b *testing.B, daemon *rig.Daemon) peaks {
+	seen := make(peaks)
+	rig.Pace{Rate: 4, Duration: *duration}.Each(func(int) { seen.scrape(b, daemon) })
+	return seen
+}
+
+func (p peaks) scrape(b *testing.B, daemon *rig.Daemon) {
+	metrics, err := daemon.Scrape()
+	if err != nil {
+		b.Error(err)
+		return
+	}
+	if metrics[leaseHeld] == 0 {
+		b.Error("the lease lapsed")
+	}
+	for name, value := range metrics {
+		p[name] = max(p[name], value)
+	}
+}
+
+func (p peaks) check(b *testing.B, s scenario) {
+	if p[s.evidence] == 0 {
+		b.Errorf("%s did not rise", s.evidence)
+	}
+	var shared float64
+	for series, value := range p {
+		if strings.HasPrefix(series, `keeldns_udp_dropped_total{reason="shared_queue"`) {
+			shared += value
+		}
+	}
+	// These are a flood's first packets, if it fills the queue before the daemon next runs.
+	b.ReportMetric(shared, "shared-drops")
+	b.ReportMetric(p["keeldns_udp_dropped_total"]/duration.Seconds(), "dropped/s")
+	b.ReportMetric((p[requests]+p["keeldns_rejected_packets_total"])/duration.Seconds(), "answered/s")
+	b.ReportMetric(p["process_open_fds"], "files")
 }
 
 func report(b *testing.B, rss, charged int64, habits []habit, results []load.Result) {
@@ -134,16 +213,17 @@ type habit struct {
 	zones   []string
 	// cached means one name in each zone, and otherwise every name is new.
 	cached bool
+	right  func(*dns.Msg) bool
 }
 
 func (s scenario) habits() []habit {
-	healthy := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return roleOf(zone) == s.silent })
+	healthy := slices.DeleteFunc(slices.Clone(zones), func(zone string) bool { return s.roleOf(zone) == s.silent })
 	return []habit{
-		{"udp", 100, "hot", zones, true},
-		{"tcp", 20, "hot", zones, true},
-		{"tcp", 5, rig.Large + "-hot", zones, true},
-		{"udp", 100, "udp", healthy, false},
-		{"tcp", 20, "tcp", healthy, false},
+		{"udp", 100, "hot", zones, true, s.right},
+		{"tcp", 20, "hot", zones, true, s.right},
+		{"tcp", 5, rig.Large + "-hot", zones, true, s.right},
+		{"udp", 100, "udp", healthy, false, s.right},
+		{"tcp", 20, "tcp", healthy, false, s.right},
 	}
 }
 
@@ -155,16 +235,16 @@ func (h habit) name(i int) string {
 	return fmt.Sprintf("%s%d.%s", h.prefix, i, zone)
 }
 
-func right(reply *dns.Msg) bool {
+func (s scenario) right(reply *dns.Msg) bool {
 	return slices.ContainsFunc(zones, func(zone string) bool {
-		return roleOf(zone).Gave(reply) && dns.IsSubDomain(zone, reply.Question[0].Name)
+		return s.roleOf(zone).Gave(reply) && dns.IsSubDomain(zone, reply.Question[0].Name)
 	})
 }
 
 // warm asks twice for each cached name, which makes it popular.
 func (h habit) warm(b *testing.B, c rig.Client) {
 	for i := 0; h.cached && i < 2*len(h.zones); i++ {
-		if reply, err := c.Ask(h.network, h.name(i), patience); err != nil || !right(reply) {
+		if reply, err := c.Ask(h.network, h.name(i), patience); err != nil || !h.right(reply) {
 			b.Fatalf("%s failed before any abuse (%v)", h.name(i), err)
 		}
 	}
@@ -172,7 +252,7 @@ func (h habit) warm(b *testing.B, c rig.Client) {
 
 func (h habit) run(c rig.Client, d time.Duration) load.Result {
 	return load.Run(load.Plan{
-		Rate: h.rate, Duration: d, Timeout: patience, Name: h.name, Good: right,
+		Rate: h.rate, Duration: d, Timeout: patience, Name: h.name, Good: h.right,
 		Dial: func() (*dns.Conn, error) {
 			conn, err := c.Dial(h.network)
 			return &dns.Conn{Conn: conn}, err

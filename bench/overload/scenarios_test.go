@@ -18,8 +18,9 @@ var (
 	rootZone     = zones[3:]
 )
 
-func roleOf(zone string) rig.Role {
-	if zone == rootZone[0] {
+// roleOf is whose servers a zone's names go to.
+func (s scenario) roleOf(zone string) rig.Role {
+	if zone == rootZone[0] && !s.chart {
 		return rig.World
 	}
 	return rig.Cluster
@@ -27,12 +28,28 @@ func roleOf(zone string) rig.Role {
 
 type scenario struct {
 	name string
+	// chart chooses the chart's Corefile over NodeLocal DNSCache's.
+	chart bool
+	// ipv6 makes the polite and the rude client ask over IPv6.
+	ipv6 bool
+	// clients is how many more there are.
+	clients int
+	// files, unless 0, is the daemon's limit on open files.
+	files int
 	// silent is the role whose servers stop answering, if any.
 	silent rig.Role
-	abuse  func(rig.Client, rig.Pace) error
-	// evidence is a metric that must have risen, or the abuse missed its mark.
+	abuse  func(*world) error
+	// evidence is a metric that must rise above 0, or the abuse missed its mark.
 	evidence string
 }
+
+// world is what an abuse has to work with.
+type world struct {
+	*rig.Rig
+	clients []rig.Client
+}
+
+func (*world) pace(rate int) rig.Pace { return rig.Pace{Rate: rate, Duration: *duration} }
 
 const (
 	cacheEvictions = "coredns_cache_evictions_total"
@@ -41,22 +58,23 @@ const (
 	missedProbes   = "coredns_proxy_healthcheck_failures_total"
 )
 
-var scenarios = []scenario{
-	{"silent-udp-1-zone", rig.World, overUDP(unique(rootZone)), overloaded},
-	{"silent-udp-3-zones", rig.Cluster, overUDP(unique(clusterZones)), missedProbes},
-	{"silent-tcp-1-zone", rig.World, overTCP(unique(rootZone)), overloaded},
-	{"silent-tcp-3-zones", rig.Cluster, overTCP(unique(clusterZones)), missedProbes},
-	{"large-answers", 0, overUDP(large), cacheEvictions},
-	{"idle-connections", 0, idle, tcpEvictions},
-	{"never-reading", 0, neverRead, cacheEvictions},
+// In these, one client sends -rate queries a second.
+var oneClientScenarios = []scenario{
+	{name: "silent-udp-1-zone", silent: rig.World, abuse: overUDP(unique(rootZone)), evidence: overloaded},
+	{name: "silent-udp-3-zones", silent: rig.Cluster, abuse: overUDP(unique(clusterZones)), evidence: missedProbes},
+	{name: "silent-tcp-1-zone", silent: rig.World, abuse: overTCP(unique(rootZone)), evidence: overloaded},
+	{name: "silent-tcp-3-zones", silent: rig.Cluster, abuse: overTCP(unique(clusterZones)), evidence: missedProbes},
+	{name: "large-answers", abuse: overUDP(large), evidence: cacheEvictions},
+	{name: "idle-connections", abuse: idle, evidence: tcpEvictions},
+	{name: "never-reading", abuse: neverRead, evidence: cacheEvictions},
 }
 
-func overUDP(packets rig.Packets) func(rig.Client, rig.Pace) error {
-	return func(c rig.Client, pace rig.Pace) error { return c.FloodUDP(pace, packets) }
+func overUDP(packets rig.Packets) func(*world) error {
+	return func(w *world) error { return w.Rude.FloodUDP(w.pace(*rate), packets) }
 }
 
-func overTCP(packets rig.Packets) func(rig.Client, rig.Pace) error {
-	return func(c rig.Client, pace rig.Pace) error { return c.FloodTCP(pace, 100, packets) }
+func overTCP(packets rig.Packets) func(*world) error {
+	return func(w *world) error { return w.Rude.FloodTCP(w.pace(*rate), 100, packets) }
 }
 
 func unique(zones []string) rig.Packets {
@@ -75,20 +93,20 @@ func large(i int) []byte {
 
 // idle holds 5,000 connections and keeps renewing them, while it asks for new
 // names over UDP.
-func idle(c rig.Client, pace rig.Pace) error {
+func idle(w *world) error {
 	flooded := make(chan error)
-	go func() { flooded <- c.FloodUDP(pace, unique(zones)) }()
-	hoarded := c.Hoard(rig.Pace{Rate: pace.Rate / 5, Duration: pace.Duration}, 5000, 5000, func(int) []byte { return nil })
+	go func() { flooded <- w.Rude.FloodUDP(w.pace(*rate), unique(zones)) }()
+	hoarded := w.Rude.Hoard(w.pace(*rate/5), 5000, 5000, nothing)
 	return errors.Join(hoarded, <-flooded)
 }
 
 // neverRead spends half of its queries on connections that each ask for 50 new
 // answers, and half on connections that each ask for 5 cached ones.
-func neverRead(c rig.Client, pace rig.Pace) error {
+func neverRead(w *world) error {
 	const deep, shallow = 50, 5
 	const round = 1 + deep/shallow // connections, for twice deep queries
-	pace.Rate = pace.Rate * round / (2 * deep)
-	return c.Hoard(pace, 2000, 0, func(i int) (stream []byte) {
+	pace := w.pace(*rate * round / (2 * deep))
+	return w.Rude.Hoard(pace, 2000, 0, func(i int) (stream []byte) {
 		first, count := 1, shallow
 		if i%round == 0 {
 			first, count = i*deep, deep

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -18,12 +19,31 @@ import (
 // dialTime is how long a connection may take to open.
 const dialTime = 2 * time.Second
 
-// Client is a pod that talks to the daemon.
-type Client struct{ pod *netlab.Pod }
+// Client is a pod, or the node itself, that talks to the daemon.
+type Client struct {
+	home *netlab.Namespace
+	// source is invalid if the kernel chooses it.
+	source netip.Addr
+	server netip.AddrPort
+}
+
+// To returns the same client, asking another address.
+func (c Client) To(server netip.AddrPort) Client {
+	c.server = server
+	return c
+}
 
 // Dial connects over "udp" or "tcp".
 func (c Client) Dial(network string) (net.Conn, error) {
-	return c.pod.Dial(&net.Dialer{Timeout: dialTime}, network, Listen)
+	dialer := &net.Dialer{Timeout: dialTime}
+	switch source := netip.AddrPortFrom(c.source, 0); {
+	case !source.IsValid():
+	case network == "tcp":
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(source)
+	default:
+		dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
+	}
+	return c.home.Dial(dialer, network, c.server)
 }
 
 // Ask sends one A query from a new socket, and does not retry.

@@ -36,8 +36,12 @@ func (r *Rig) Start(command ...string) *Daemon {
 		}
 	})
 	runDir := filepath.Join(r.dir, "run")
+	var localIPs []string
+	for _, ip := range r.LocalIPs {
+		localIPs = append(localIPs, ip.String())
+	}
 	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{
-		"-conf", filepath.Join(r.dir, "Corefile"), "-localip", Listen.Addr().String(), "-host-root", r.dir, "-run-dir", runDir,
+		"-conf", filepath.Join(r.dir, "Corefile"), "-localip", strings.Join(localIPs, ","), "-host-root", r.dir, "-run-dir", runDir,
 	})...)
 	// The caller's GOGC or GOMEMLIMIT must not change what is measured.
 	cmd.Env, cmd.Stderr = []string{}, log
@@ -63,7 +67,8 @@ func (r *Rig) Start(command ...string) *Daemon {
 	}
 }
 
-// Scrape returns each of the daemon's metrics, summed over its labels.
+// Scrape returns each of the daemon's metrics, summed over its labels. Each series
+// that has labels is also there as it is written, such as name{label="value"}.
 func (d *Daemon) Scrape() (map[string]float64, error) {
 	response, err := d.http.Get("http://" + Metrics.String() + "/metrics")
 	if err != nil {
@@ -80,7 +85,11 @@ func (d *Daemon) Scrape() (map[string]float64, error) {
 			if err != nil {
 				return nil, err
 			}
-			sums[line[:strings.IndexAny(line, "{ ")]] += value
+			series := line[:strings.LastIndexByte(line, ' ')]
+			sums[series] = value
+			if name, _, labelled := strings.Cut(series, "{"); labelled {
+				sums[name] += value
+			}
 		}
 	}
 	return sums, lines.Err()

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -20,6 +21,12 @@ const (
 	Large = "large"
 	// Missing names do not exist.
 	Missing = "missing"
+	// Hanging names get no reply, and Slow ones get it after SlowTime.
+	Hanging  = "hanging"
+	Slow     = "slow"
+	SlowTime = 3 * time.Second
+	// Wide names have 1 KB of text, which fits a datagram.
+	Wide = "wide"
 
 	largeRecords = 3750
 )
@@ -46,6 +53,14 @@ func (role Role) Answer(q dnstest.Query) *dns.Msg {
 	name, reply := q.Name(), q.Reply(dns.RcodeSuccess)
 	header := dns.RR_Header{Name: name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 30}
 	switch {
+	case strings.HasPrefix(name, Hanging):
+		return nil
+	case strings.HasPrefix(name, Slow):
+		time.Sleep(SlowTime)
+		return q.Reply(dns.RcodeNameError, dnstest.SOA)
+	case strings.HasPrefix(name, Wide):
+		header.Rrtype = dns.TypeTXT
+		reply.Answer = []dns.RR{&dns.TXT{Hdr: header, Txt: largeText[:4]}}
 	case strings.HasPrefix(name, Missing):
 		return q.Reply(dns.RcodeNameError, dnstest.SOA)
 	case !strings.HasPrefix(name, Large):

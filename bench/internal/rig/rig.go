@@ -19,9 +19,11 @@ import (
 
 var prebuilt = flag.String("keeldns", "", "run this `binary` instead of building one")
 
-// Listen is where the daemon serves, and Metrics where it is to export them.
+// Listen is where the daemon serves, and Listen6 too if that is among [Rig.LocalIPs].
+// Metrics is where it is to export those.
 var (
 	Listen  = netip.MustParseAddrPort("169.254.20.10:53")
+	Listen6 = netip.MustParseAddrPort("[fd00:20::10]:53")
 	Metrics = netip.MustParseAddrPort("127.0.0.1:9253")
 )
 
@@ -45,6 +47,10 @@ type Rig struct {
 	Node *netlab.Namespace
 	// Polite asks as an application does, and Rude causes the trouble.
 	Polite, Rude Client
+	// Host is a process on the node.
+	Host Client
+	// LocalIPs are for the daemon's -localip.
+	LocalIPs []netip.Addr
 
 	tb       testing.TB
 	dir      string
@@ -56,9 +62,26 @@ type Rig struct {
 func New(tb testing.TB) *Rig {
 	tb.Helper()
 	node := netlab.NewNode(tb)
-	r := &Rig{Node: node, Polite: Client{node.AddPod()}, Rude: Client{node.AddPod()}, tb: tb, dir: tb.TempDir(), machine: node.AddPod()}
+	r := &Rig{Node: node, Host: Client{home: node, server: Listen}, LocalIPs: []netip.Addr{Listen.Addr()}, tb: tb, dir: tb.TempDir()}
+	r.Polite = Client{home: node.AddPod().Namespace, server: Listen}
+	r.Rude = Client{home: node.AddPod().Namespace, server: Listen}
+	r.machine = node.AddPod()
 	r.lastAddr = r.machine.IPv4
 	return r
+}
+
+// AddClients returns up to 250 clients, which are as many addresses of one new pod.
+func (r *Rig) AddClients(n int) []Client {
+	r.tb.Helper()
+	pod := r.Node.AddPod()
+	var clients []Client
+	var commands string
+	for source := pod.IPv4.Next(); len(clients) < n; source = source.Next() {
+		clients = append(clients, Client{home: pod.Namespace, source: source, server: Listen})
+		commands += "addr add " + source.String() + "/24 dev eth0\n"
+	}
+	pod.Feed(commands, "ip", "-batch", "-")
+	return clients
 }
 
 // SetCorefile replaces the daemon's Corefile, but does not tell it.
