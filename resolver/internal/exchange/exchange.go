@@ -59,6 +59,7 @@ type Client struct {
 	toReader      chan *udpSocket
 	idleReaders   atomic.Int32
 	tcp           tcpPool
+	connector     connector
 	pooled, fresh [Classes]lane
 	// largeReplies has an element for each that is being read, or is with its caller.
 	largeReplies chan struct{}
@@ -73,6 +74,7 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 	c.udp.open = make(map[*udpSocket]struct{})
 	c.toReader = make(chan *udpSocket)
 	c.tcpDialer = withSmallWindow(c.dialer)
+	c.connector.dial = c.dialTCP
 	for class := range Classes {
 		c.pooled[class].limit = maxTCPConns
 		c.fresh[class].limit = maxFreshTCPConns
@@ -86,6 +88,7 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 func (c *Client) Within(d *Descriptors) *Client {
 	c.descriptors = d
 	c.tcp.descriptors = d
+	c.connector.descriptors = d
 	return c
 }
 

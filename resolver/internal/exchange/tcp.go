@@ -103,7 +103,7 @@ func (c *Client) connection(ctx context.Context, req *tcpRequest, reuse bool) (*
 			return nil, ctx.Err()
 		}
 	}
-	plain, err := c.tcpDialer.DialTCP(ctx, "tcp", c.source, c.addr)
+	plain, err := c.connector.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +112,14 @@ func (c *Client) connection(ctx context.Context, req *tcpRequest, reuse bool) (*
 		conn.Conn, err = c.secure(ctx, plain, req.TLS)
 	}
 	return conn, err
+}
+
+func (c *Client) dialTCP(ctx context.Context) (net.Conn, error) {
+	conn, err := c.tcpDialer.DialTCP(ctx, "tcp", c.source, c.addr)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 // roundTrip sends one request, and then returns conn to the pool or closes it.
