@@ -15,14 +15,13 @@ const (
 	stallCost = 2 * tcpSendBuffer
 	// maxFrames is how many replies can be in the making at once.
 	maxFrames = 8
-	// modestConns is how many connections a client may have without being a hoarder.
-	modestConns = 8
+	// owedDiscount is how many times slower a connection ages while a reply is owed on it.
+	owedDiscount = 8
 )
 
 // Conns bounds the TCP connections of a group of listeners. At the bound a new
-// connection is still accepted, and the client that has the most loses the one
-// that it used longest ago, so a hoarder only hurts itself. If no client has many,
-// the idlest of all goes. Unsent replies are bounded in the same way.
+// connection is still accepted, and a client that hoards them loses the one that it
+// used longest ago, so it only hurts itself. Unsent replies are bounded in the same way.
 type Conns struct {
 	evicted func()
 	// frames are lent for the making of one reply. Each is nil until first used.
@@ -63,7 +62,7 @@ func (g *Conns) add(c *tcpConn) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for g.count >= g.limit {
-		victim := g.victim()
+		victim := g.victim(time.Now().UnixNano())
 		g.forget(victim)
 		victim.Close()
 		g.evicted()
@@ -75,30 +74,48 @@ func (g *Conns) add(c *tcpConn) {
 	g.count++
 }
 
-func (g *Conns) victim() *tcpConn {
-	var most map[*tcpConn]struct{}
+// victim is the idlest connection of the client that has over a quarter of them, or else
+// of the one whose connections have between them been held for longest to no purpose.
+func (g *Conns) victim(now int64) *tcpConn {
+	var chosen map[*tcpConn]struct{}
 	for _, conns := range g.byClient {
-		if len(conns) > len(most) {
-			most = conns
+		if len(conns) > len(chosen) {
+			chosen = conns
 		}
 	}
-	victim := idlest(most, nil)
-	if len(most) <= modestConns {
+	if 4*len(chosen) <= g.limit {
+		var most int64
 		for _, conns := range g.byClient {
-			victim = idlest(conns, victim)
+			if sum := heldFor(conns, now); sum > most {
+				chosen = conns
+				most = sum
+			}
 		}
 	}
-	return victim
+	var idlest *tcpConn
+	for c := range chosen {
+		if idlest == nil || c.heldFor(now) > idlest.heldFor(now) {
+			idlest = c
+		}
+	}
+	return idlest
 }
 
-// idlest returns the one that was used longest ago, among conns and other, which may be nil.
-func idlest(conns map[*tcpConn]struct{}, other *tcpConn) *tcpConn {
+func heldFor(conns map[*tcpConn]struct{}, now int64) (sum int64) {
 	for c := range conns {
-		if other == nil || c.active.Load() < other.active.Load() {
-			other = c
-		}
+		sum += c.heldFor(now)
 	}
-	return other
+	return sum
+}
+
+// heldFor is the nanoseconds since the last query, most of which are forgiven while
+// it awaits its reply.
+func (c *tcpConn) heldFor(now int64) int64 {
+	held := now - c.active.Load()
+	if len(c.owed) > 0 {
+		return held / owedDiscount
+	}
+	return held
 }
 
 // charge changes the bytes that are held for c, and makes room for them.

@@ -290,19 +290,3 @@ func TestLeaseQueryFindsRoomInAFloodFromItsOwnAddress(t *testing.T) {
 	p.send("once the backlog has gone")
 	readUpTo("once the backlog has gone")
 }
-
-func TestAmongModestClientsTheIdlestConnectionGoes(t *testing.T) {
-	t.Parallel()
-	addr := at("127.0.0.1", freePort(t))
-	bind(t, addr, Options{Conns: NewConns(10, func() {})}).Serve(echo)
-	var busy []peer
-	for range 3 {
-		busy = append(busy, dial(t, "tcp", "127.0.0.2", addr))
-	}
-	for i := range 30 {
-		for _, p := range busy {
-			p.echoes("still here")
-		}
-		dial(t, "tcp", fmt.Sprint("127.0.1.", i+1), addr).echoes("then idle")
-	}
-}

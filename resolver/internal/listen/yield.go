@@ -73,7 +73,7 @@ func (y *yielder) advance(fd uintptr) (done bool) {
 
 // A connection yields after each tcpTurn queries that came within tcpStreakGap of one another.
 const (
-	tcpTurn      = 16
+	tcpTurn      = 32
 	tcpStreakGap = time.Millisecond
 )
 
