@@ -17,6 +17,8 @@ import (
 const (
 	// beyondCapacity is more hits a second than a daemon can answer on a few cores.
 	beyondCapacity = 1_000_000
+	// maxBlasts is the most floods of hits at once.
+	maxBlasts = 8
 
 	ownQueueDrops = `keeldns_udp_dropped_total{reason="own_queue",server="dns://169.254.20.10:53"}`
 	isolated      = "keeldns_udp_isolated_clients"
@@ -38,7 +40,7 @@ var isolationScenarios = []scenario{
 	{name: "1M-hits-from-the-host", chart: true, evidence: ownQueueDrops, abuse: func(w *world) error {
 		return w.Host.Blast(w.pace(beyondCapacity), 50, hit)
 	}},
-	{name: "1M-mixed-packets-8-pods", chart: true, clients: 8, evidence: ownQueueDrops, abuse: func(w *world) error {
+	{name: "1M-mixed-packets-8-pods", chart: true, clients: maxBlasts, evidence: ownQueueDrops, abuse: func(w *world) error {
 		packets := [][]byte{hit, malformed, wideHit, rig.Query(rig.Large+"-hot.example.", dns.TypeA)}
 		return fromEach(w.clients, func(i int, c rig.Client) error {
 			return c.Blast(w.pace(beyondCapacity/len(w.clients)), 10, packets[i%len(packets)])

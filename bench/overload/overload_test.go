@@ -9,6 +9,7 @@ package overload
 import (
 	"flag"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -81,6 +82,8 @@ func (s scenario) command(group *cgroup, binary string) []string {
 }
 
 func (s scenario) run(b *testing.B, binary string) {
+	// Clients and nameservers share this process, and must not wait for a flood's goroutines.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.NumCPU() + maxBlasts))
 	w := &world{Rig: rig.New(b)}
 	w.clients = w.AddClients(s.clients)
 	servers := s.configure(w.Rig)
@@ -173,6 +176,7 @@ func (p peaks) check(b *testing.B, s scenario) {
 	b.ReportMetric(shared, "shared-drops")
 	b.ReportMetric(p["keeldns_udp_dropped_total"]/duration.Seconds(), "dropped/s")
 	b.ReportMetric((p[requests]+p["keeldns_rejected_packets_total"])/duration.Seconds(), "answered/s")
+	b.ReportMetric(p["process_cpu_seconds_total"]/duration.Seconds(), "cores")
 	b.ReportMetric(p["process_open_fds"], "files")
 }
 
