@@ -114,7 +114,7 @@ func (r *Resolver) serve(opened []*endpoint) {
 		e.listener.Serve(e.handle)
 	}
 	if !r.standby { // a test could not come back to us
-		r.checkLoops()
+		r.testForLoops()
 	}
 }
 

@@ -71,6 +71,7 @@ type Resolver struct {
 	audience    audience
 	memory      memory
 	descriptors descriptorBudget
+	selfTests   selfTests
 	// flushes counts the calls of Flush and FlushName.
 	flushes atomic.Uint64
 	// background counts flights, followers of hosts files, and the timers that close unused pools.
@@ -180,6 +181,7 @@ func (r *Resolver) Close() {
 	endpoints, blocks, pools := r.endpoints, r.blocks, r.pools
 	r.closed, r.endpoints, r.blocks, r.pools = true, nil, nil, nil
 	r.stopFollowing()
+	r.syncSelfTests() // with no endpoint, it ends them
 	r.mu.Unlock()
 
 	closeEndpoints(slices.Collect(maps.Values(endpoints)))

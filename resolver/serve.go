@@ -102,6 +102,9 @@ func (e *endpoint) handle(out, packet []byte, c *listen.Client) (reply []byte) {
 		return nil
 	}
 	if verdict := req.Parse(packet); verdict != wire.Resolve {
+		if verdict == wire.Drop && e.resolver.selfTests.cameBack(packet, e.addr) {
+			return nil
+		}
 		e.resolver.metrics.rejected[verdict].Inc()
 		if verdict == wire.Drop {
 			return nil

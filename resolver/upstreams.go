@@ -3,13 +3,13 @@ package resolver
 import (
 	"crypto/tls"
 	"log/slog"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/resolver/internal/race"
+	"github.com/keeldns/keeldns/resolver/internal/rewrite"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -47,8 +47,8 @@ type supply struct {
 	upstreams []health.Upstream
 	ordered   bool
 	tls       map[netip.AddrPort]*tls.Config
-	// own holds those of them that have been reported as being our own address.
-	own []netip.AddrPort
+	// looping holds those of them that are our own, and would bring a query back to its forward.
+	looping []netip.AddrPort
 }
 
 // SetUpstreams supplies the servers of every [Forward] that names them. It takes
@@ -58,8 +58,8 @@ type supply struct {
 // Ordered servers may disagree, so a later one's answer counts only when the
 // earlier ones have none. Otherwise they are equal replicas.
 //
-// An address on which the resolver itself listens is skipped. If all are, the
-// servers in use stay.
+// An address of the resolver's own is skipped if it makes a loop, as for [Config.Loops].
+// If all are, the servers in use stay.
 func (r *Resolver) SetUpstreams(name string, upstreams []health.Upstream, ordered bool) {
 	r.SetTLSUpstreams(name, upstreams, ordered, nil)
 }
@@ -73,15 +73,18 @@ func (r *Resolver) SetTLSUpstreams(name string, upstreams []health.Upstream, ord
 	defer r.mu.Unlock()
 	s := r.supplyFor(name)
 	s.upstreams = slices.Clone(upstreams)
+	for i, u := range upstreams {
+		s.upstreams[i].Addr = unmap(u.Addr)
+	}
 	s.ordered = ordered
 	s.tls = make(map[netip.AddrPort]*tls.Config)
 	for addr, config := range configs {
 		s.tls[unmap(addr)] = config
 	}
-	for key, p := range r.pools {
-		if key.upstreams == name {
-			r.fill(p, name)
-		}
+	r.syncSelfTests()
+	r.refill(name)
+	if len(r.selfTests.byAddr) > 0 {
+		r.checkLoops()
 	}
 }
 
@@ -101,28 +104,53 @@ func (r *Resolver) supplyFor(name string) *supply {
 	return r.supplied[name]
 }
 
-func (r *Resolver) fill(p *pool, name string) {
-	s := r.supplied[name]
+// refill updates the pools of the upstreams that are named, and of any that have begun
+// or ceased to loop.
+func (r *Resolver) refill(name string) {
+	changed := r.markLoops()
+	for key, p := range r.pools {
+		if key.upstreams == name || changed[key.upstreams] {
+			r.fill(p)
+		}
+	}
+}
+
+// markLoops brings [supply.looping] up to date, and returns the names for which it changed.
+func (r *Resolver) markLoops() map[string]bool {
+	var blocks []*graphBlock
+	for _, b := range r.blocks {
+		blocks = append(blocks, &graphBlock{config: b.config, rewrites: func() []rewrite.Rule { return b.rewrites }})
+	}
+	upstreams := make(map[string][]netip.AddrPort)
+	for name, s := range r.supplied {
+		for _, u := range s.upstreams {
+			upstreams[name] = append(upstreams[name], u.Addr)
+		}
+	}
+	loops := findLoops(blocks, upstreams, r.listenerOf)
+	changed := make(map[string]bool)
+	for name, s := range r.supplied {
+		for _, addr := range loops[name] {
+			if !slices.Contains(s.looping, addr) {
+				r.log.Warn("not forwarding to our own address", slog.String("upstreams", name), slog.String("to", addr.String()))
+			}
+		}
+		changed[name] = !slices.Equal(s.looping, loops[name])
+		s.looping = loops[name]
+	}
+	return changed
+}
+
+func (r *Resolver) fill(p *pool) {
+	s := r.supplied[p.key.upstreams]
 	if s == nil {
 		return
 	}
 	p.supply = s
-	var usable []health.Upstream
-	var own []netip.AddrPort
-	for _, u := range s.upstreams {
-		u.Addr = unmap(u.Addr)
-		if !r.listensOn(u.Addr) {
-			usable = append(usable, u)
-			continue
-		}
-		if own = append(own, u.Addr); !slices.Contains(s.own, u.Addr) {
-			r.log.Warn("not forwarding to our own address", slog.String("upstreams", name), slog.String("to", u.Addr.String()))
-		}
-	}
-	s.own = own
-	if len(usable) == 0 && len(own) > 0 {
+	usable := slices.DeleteFunc(slices.Clone(s.upstreams), func(u health.Upstream) bool { return slices.Contains(s.looping, u.Addr) })
+	if len(usable) == 0 && len(s.looping) > 0 {
 		for _, current := range p.Statuses() {
-			if !r.listensOn(current.Addr) {
+			if _, own := r.listenerOf(current.Addr); !own {
 				usable = append(usable, current.Upstream)
 			}
 		}
@@ -133,37 +161,10 @@ func (r *Resolver) fill(p *pool, name string) {
 
 func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 
-// listensOn reports whether a packet sent to addr would reach one of our sockets.
-func (r *Resolver) listensOn(addr netip.AddrPort) bool {
-	ip := addr.Addr()
-	switch ip { // the kernel takes these to mean loopback
-	case netip.IPv4Unspecified():
-		ip = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case netip.IPv6Unspecified():
-		ip = netip.IPv6Loopback()
-	}
-	if r.endpoints[netip.AddrPortFrom(ip, addr.Port())] != nil {
-		return true
-	}
-	if r.endpoints[netip.AddrPortFrom(netip.IPv6Unspecified(), addr.Port())] == nil {
-		return false
-	}
-	if ip.IsLoopback() || slices.Contains(r.options.LocalIPs, ip) {
-		return true
-	}
-	local, err := net.InterfaceAddrs()
-	if err != nil {
-		r.log.Warn("cannot tell whether an upstream is this host", slog.String("to", addr.String()), slog.String("error", err.Error()))
-	}
-	return slices.ContainsFunc(local, func(a net.Addr) bool {
-		network, ok := a.(*net.IPNet)
-		return ok && network.IP.Equal(ip.AsSlice())
-	})
-}
-
 // syncPools gives every forward its pool, and lets go of the rest.
 func (r *Resolver) syncPools() {
-	used, names := make(map[poolKey]bool), make(map[string]bool)
+	used := make(map[poolKey]bool)
+	names := make(map[string]bool)
 	for _, b := range r.blocks {
 		for _, f := range b.forwards {
 			key := f.poolKey
@@ -176,13 +177,15 @@ func (r *Resolver) syncPools() {
 			if f.pool == nil { // an inherited forward is in use, and has this pool already
 				f.pool = r.pools[key].Pool
 			}
-			used[key], names[key.upstreams] = true, true
+			used[key] = true
+			names[key.upstreams] = true
 		}
 	}
+	r.markLoops()
 	for key, p := range r.pools {
 		if used[key] {
 			r.keep(p)
-			r.fill(p, key.upstreams)
+			r.fill(p)
 		} else if p.closing == nil {
 			r.closeLater(key, p)
 		}
@@ -226,17 +229,35 @@ func (r *Resolver) keep(p *pool) {
 	p.closing = nil
 }
 
-// checkLoops has each pool test the zones that blocks with Loop send to it.
+// testForLoops starts the tests that need our sockets to be served.
+func (r *Resolver) testForLoops() {
+	r.syncSelfTests()
+	r.refill("")
+	r.checkLoops()
+}
+
+// hasLocalStub reports whether one of the upstreams is on this host, beside a wildcard
+// listener. Such a stub is likely to have us for its own upstream.
+func (r *Resolver) hasLocalStub(name string) bool {
+	s := r.supplied[name]
+	return s != nil && slices.ContainsFunc(s.upstreams, func(u health.Upstream) bool { return r.selfTests.byAddr[u.Addr] != nil })
+}
+
+// checkLoops has each pool test the zones that blocks with Loop send to it, or all
+// its zones if it has a local stub.
 func (r *Resolver) checkLoops() {
 	zones := make(map[poolKey][]wire.Zone)
 	for _, e := range r.endpoints {
 		for _, rt := range *e.routes.Load() {
 			for _, f := range rt.block.forwards {
+				if !rt.block.config.Loop && !r.hasLocalStub(f.poolKey.upstreams) {
+					continue
+				}
 				zone := rt.zone
 				if wire.Within(f.from, zone) {
 					zone = f.from
 				}
-				if rt.block.config.Loop && rt.block.forwardFor([]byte(zone)) == f {
+				if rt.block.forwardFor([]byte(zone)) == f {
 					zones[f.poolKey] = append(zones[f.poolKey], zone)
 				}
 			}

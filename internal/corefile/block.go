@@ -38,8 +38,8 @@ type parser struct {
 	// bound and unbound have the line of a block that serves a key with a bind
 	// directive, and without.
 	bound, unbound map[key]place
-	// upstreams are the literal addresses of every forward.
-	upstreams []upstream
+	// forwards are those of every block.
+	forwards []forwardLine
 	// reloadAt and lameduckAt are where the values in force were set.
 	reloadAt, lameduckAt place
 	// regexpSize is the length of the regular expressions so far.
@@ -52,9 +52,9 @@ type key struct {
 	port uint16
 }
 
-type upstream struct {
-	at   place
-	addr netip.AddrPort
+type forwardLine struct {
+	at        place
+	upstreams string
 }
 
 // block is a server block in the making.
@@ -92,7 +92,7 @@ func (t Text) parse(h host) (*Config, error) {
 		}
 		p.serverBlock(s)
 	}
-	p.refuseOwnAddresses()
+	p.refuseLoops()
 	if err := r.err(); err != nil {
 		return nil, err
 	}
@@ -192,15 +192,16 @@ func (b *block) route(at place, hasBind bool) {
 	}
 }
 
-// refuseOwnAddresses reports each forward that would send queries back to us.
-func (p *parser) refuseOwnAddresses() {
-	listening := map[netip.AddrPort]bool{}
-	for route := range p.served {
-		listening[route.Addr] = true
+// refuseLoops reports each forward that would get its own queries back.
+func (p *parser) refuseLoops() {
+	upstreams := map[string][]netip.AddrPort{}
+	for name, source := range p.config.Sources {
+		upstreams[name] = source.Addrs()
 	}
-	for _, u := range p.upstreams {
-		if listening[u.addr] || u.addr.Addr().IsLoopback() && listening[netip.AddrPortFrom(wildcard, u.addr.Port())] {
-			p.fail(u.at, fmt.Sprintf("forward: keeldns itself listens on %s, so queries would loop", u.addr))
+	loops := p.config.Resolver.Loops(upstreams, nil)
+	for _, f := range p.forwards {
+		for _, addr := range loops[f.upstreams] {
+			p.fail(f.at, fmt.Sprintf("forward: keeldns itself listens on %s, so queries would loop", addr))
 		}
 	}
 }

@@ -81,6 +81,7 @@ func (b *block) forward(s statement) error {
 	if _, named := b.config.Sources[o.Upstreams]; !named {
 		b.config.Sources[o.Upstreams], b.config.Places[o.Upstreams] = o.source, s.at.String()
 	}
+	b.forwards = append(b.forwards, forwardLine{s.at, o.Upstreams})
 	b.Forwards, b.forwardsAt = append(b.Forwards, o.Forward), append(b.forwardsAt, s.at)
 	return nil
 }

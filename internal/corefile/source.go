@@ -47,9 +47,6 @@ func (p *parser) parseSource(at place, words []string) (Source, error) {
 			p.note(at, "forward: "+target.word()+" has no effect: an earlier upstream has its address and port")
 		default:
 			source.Targets = append(source.Targets, target)
-			if target.Addr.IsValid() {
-				p.upstreams = append(p.upstreams, upstream{at, target.Addr})
-			}
 		}
 	}
 	return source, errors.Join(errs...)
@@ -106,6 +103,17 @@ func parseServer(word, defaultPort string) (netip.AddrPort, error) {
 		return netip.AddrPort{}, fmt.Errorf("%s cannot be the address of a server", quote(word))
 	}
 	return netip.AddrPortFrom(addr, port), nil
+}
+
+// Addrs returns the upstreams that the Corefile gives by address.
+func (s Source) Addrs() []netip.AddrPort {
+	var addrs []netip.AddrPort
+	for _, target := range s.Targets {
+		if target.Addr.IsValid() {
+			addrs = append(addrs, target.Addr)
+		}
+	}
+	return addrs
 }
 
 // name identifies the source in logs and metrics. Sources that differ have

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -21,8 +22,9 @@ const maxMetrics = 8 << 20
 // loops finds in the files those that they show. One that passes through another
 // machine shows only to a running daemon, whose own test query comes back to it.
 func (e *exam) loops(ctx context.Context, r *result) error {
+	looping := e.loopingServers()
 	for _, source := range e.setup.sources() {
-		e.forwardsToItself(r, source)
+		e.forwardsToItself(r, source, looping)
 		r.note("keeldns's upstreams")
 	}
 	if k, err := e.readKubelet(); err == nil && k.resolvConf != "" {
@@ -43,23 +45,34 @@ func (e *exam) loops(ctx context.Context, r *result) error {
 	return nil
 }
 
-// isOwn reports whether a query from this node to server would reach keeldns.
-func (s setup) isOwn(server netip.AddrPort) bool {
-	return slices.ContainsFunc(s.listeners(), func(l netip.AddrPort) bool {
-		local := server.Addr().IsLoopback() || slices.Contains(s.localIPs, server.Addr())
-		return l == server || l.Port() == server.Port() && l.Addr().IsUnspecified() && local
-	})
+// loopingServers returns the nameservers that are sure to be keeldns itself, and to bring
+// a query back to the forward that sent it.
+func (e *exam) loopingServers() []netip.AddrPort {
+	if e.setup.config == nil {
+		return nil
+	}
+	upstreams := make(map[string][]netip.AddrPort)
+	for name, source := range e.setup.config.Sources {
+		upstreams[name] = source.Addrs()
+		for _, target := range source.Targets {
+			if target.File != "" {
+				upstreams[name] = append(upstreams[name], e.readResolvConf(target.File).Servers...)
+			}
+		}
+	}
+	loops := e.setup.config.Resolver.Loops(upstreams, e.setup.localIPs)
+	return slices.Concat(slices.Collect(maps.Values(loops))...)
 }
 
-// forwardsToItself looks at resolv.conf files. An address in the Corefile that is
-// keeldns's own does not get past the parser.
-func (e *exam) forwardsToItself(r *result, source corefile.Source) {
+// forwardsToItself looks at resolv.conf files. An address in the Corefile that makes
+// a loop does not get past the parser.
+func (e *exam) forwardsToItself(r *result, source corefile.Source, looping []netip.AddrPort) {
 	for _, target := range source.Targets {
 		if target.File == "" {
 			continue
 		}
 		servers := e.readResolvConf(target.File).Servers
-		own := slices.DeleteFunc(slices.Clone(servers), func(s netip.AddrPort) bool { return !e.setup.isOwn(s) })
+		own := slices.DeleteFunc(slices.Clone(servers), func(s netip.AddrPort) bool { return !slices.Contains(looping, s) })
 		if len(own) == 0 || slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Subject == target.File }) {
 			continue
 		}

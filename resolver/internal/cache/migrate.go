@@ -82,6 +82,7 @@ func (c *Cache) adopt(held queued, was *Policy, fate Fate, now time.Duration) {
 		e.order = from.order
 	}
 
+	defer c.fitBudget(now)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.find(key, e.hash)

@@ -1,0 +1,93 @@
+package resolver
+
+import (
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/burst"
+	"github.com/keeldns/keeldns/resolver/internal/exchange"
+	"github.com/keeldns/keeldns/resolver/internal/listen"
+	"github.com/keeldns/keeldns/resolver/internal/race"
+	"github.com/keeldns/keeldns/resolver/internal/simnet"
+)
+
+func (s *stage) wantUpstreams(name string, want ...netip.AddrPort) {
+	s.Helper()
+	var got []netip.AddrPort
+	for _, u := range s.Upstreams(name) {
+		got = append(got, u.Addr)
+	}
+	if !slices.Equal(got, want) {
+		s.Errorf("the upstreams of %s are %v, want %v", name, got, want)
+	}
+}
+
+func TestLoopIsCutWhereThereIsAnotherServer(t *testing.T) {
+	play(t, nil, servers(one), func(s *stage) {
+		s.net = append(s.net, simnet.New(one)...)
+		s.net[1].Addr = otherAddr
+		s.dial = s.net.Dial
+		outer := testBlock(".", stageAddr)
+		outer.Forwards[0].Upstreams = "outer"
+		inner := testBlock(".", otherAddr)
+		inner.Forwards[0].Upstreams = "inner"
+		s.SetUpstreams("inner", []health.Upstream{{Addr: stageAddr}, {Addr: s.net[0].Addr}}, true)
+		s.SetUpstreams("outer", []health.Upstream{{Addr: otherAddr}}, true)
+		s.load(outer, inner)
+		s.wantUpstreams("outer", otherAddr)
+		s.wantUpstreams("inner", s.net[0].Addr)
+	})
+}
+
+// hostAddress is an address of the host, whose packets reach a wildcard listener while it is ours.
+type hostAddress struct {
+	race.Transport
+	wildcard *endpoint
+	ours     *atomic.Bool
+}
+
+func (h hostAddress) Send(req exchange.Request, b *burst.Burst) (cancel func()) {
+	if !h.ours.Load() {
+		return h.Transport.Send(req, b)
+	}
+	h.wildcard.handle(nil, req.Msg, &listen.Client{Path: make(mailbox, 1)})
+	return func() {}
+}
+
+func TestAddressUnderAWildcardIsOursOnlyWhilePacketsComeBack(t *testing.T) {
+	stub := netip.MustParseAddrPort("127.0.0.53:53")
+	wildcard := wildcardFor(stub)
+	play(t, func(b *Block) { b.Routes[0].Addr = wildcard }, servers(one), func(s *stage) {
+		var ours atomic.Bool
+		e := s.endpoints[wildcard]
+		s.net = append(s.net, simnet.New(two)...)
+		s.net[1].Addr = stub
+		s.dial = func(addr netip.AddrPort, stray func()) race.Transport {
+			return hostAddress{s.net.Dial(addr, stray), e, &ours}
+		}
+
+		ours.Store(true)
+		s.SetUpstreams("host", s.net.Upstreams(), true)
+		b := testBlock(".", wildcard)
+		b.Forwards[0].Upstreams = "host"
+		s.load(b)
+		s.standby = false // as if Listen had opened the sockets
+		s.SetUpstreams("host", s.net.Upstreams()[1:], true)
+		s.wantUpstreams("host", s.net[0].Addr)
+		time.Sleep(time.Minute)
+		s.wantUpstreams("host", s.net[0].Addr)
+		s.wantMetric(0, "keeldns_rejected_packets_total")
+
+		ours.Store(false)
+		time.Sleep((selfTestMisses + 2) * selfTestEvery)
+		s.wantUpstreams("host", stub)
+
+		ours.Store(true)
+		time.Sleep(2 * selfTestEvery)
+		s.wantUpstreams("host")
+	})
+}
