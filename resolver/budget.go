@@ -31,6 +31,7 @@ const (
 	// A config is refused unless it leaves these.
 	minTraffic = mib
 	minCaches  = mib / 2
+	minQueue   = 64 * kib
 
 	// The soft limit makes the garbage collector work harder under a flood, instead of
 	// letting the heap double. The base covers four zones at the default sizes.
@@ -68,6 +69,8 @@ type Budget struct {
 	Config, Caches, Traffic int64
 	// Flights and Connections are how many of each fit in Traffic.
 	Flights, Connections int
+	// Queue is the kernel memory for the UDP queries that wait at each address.
+	Queue int64
 }
 
 // demand is what a config needs, and what it could make use of.
@@ -75,7 +78,7 @@ type demand struct {
 	uses []MemoryUse
 	// entries is the capacity of all caches, and cacheBytes the sum of their own bounds.
 	entries, cacheBytes int64
-	caches              int
+	caches, addresses   int
 	// flights is the sum of the forwards' limits, and extraFlights of what those have over the default.
 	flights, extraFlights int64
 }
@@ -126,6 +129,8 @@ func (d demand) budget(limits MemoryLimits) Budget {
 	b := Budget{Limit: limits.Hard, SoftLimit: min(cmp.Or(limits.Soft, wanted), heap), Config: d.fixed()}
 	if limits.Hard > 0 {
 		b.Caches, b.Traffic = d.split(heap)
+		// The queues of heavy clients together count as one more.
+		b.Queue = max(limits.Hard/kernelShare/int64(d.addresses+1), minQueue)
 		b.Connections = int(min(b.Traffic/2/connectionMemory, wantedConnections))
 		b.Flights = int(min((b.Traffic-int64(b.Connections)*connectionMemory)/flightMemory, math.MaxInt32))
 	}

@@ -110,6 +110,7 @@ func (r *Resolver) serve(opened []*endpoint) {
 			e.listener.SetTimeouts(r.timeouts(e))
 		}
 	}
+	r.limitQueues()
 	for _, e := range opened {
 		e.listener.Serve(e.handle)
 	}

@@ -59,7 +59,7 @@ func (t *tally) use(what, remedy string) MemoryUse {
 // footprint is a config's [demand] in the making.
 type footprint struct {
 	demand
-	routes, addresses, forwards, rewrites, templates, logs, hosts tally
+	routes, listeners, forwards, rewrites, templates, logs, hosts tally
 
 	addressSeen   map[netip.AddrPort]bool
 	upstreamsSeen map[poolKey]bool
@@ -91,7 +91,7 @@ func (f *footprint) total() demand {
 	const simpler = "use fewer of them or smaller regular expressions (a count such as {100} multiplies what it repeats)"
 	return f.with(
 		f.routes.use("pairs of zone and listen address", "serve fewer zones, or bind fewer addresses"),
-		f.addresses.use("addresses in bind", "bind fewer addresses"),
+		f.listeners.use("addresses in bind", "bind fewer addresses"),
 		f.forwards.use("forward directives", "use fewer different lists of upstreams"),
 		f.rewrites.use("rewrite rules", simpler),
 		f.templates.use("template directives", simpler),
@@ -103,7 +103,7 @@ func (f *footprint) total() demand {
 // keptFrom is the bytes of f that a reload takes over from old, and so does not hold twice.
 func (f *footprint) keptFrom(old *footprint) int64 {
 	kept := min(f.routes.bytes, old.routes.bytes)
-	kept += min(f.addresses.bytes, old.addresses.bytes)
+	kept += min(f.listeners.bytes, old.listeners.bytes)
 	kept += min(f.forwards.bytes, old.forwards.bytes)
 	for source, p := range f.patterns {
 		if old.patterns[source] != nil {
@@ -133,7 +133,8 @@ func (f *footprint) addRoutes(routes []Route) {
 		f.routes.add(routeMemory)
 		if !f.addressSeen[rt.Addr] {
 			f.addressSeen[rt.Addr] = true
-			f.addresses.add(addressMemory)
+			f.addresses++
+			f.listeners.add(addressMemory)
 		}
 	}
 }

@@ -80,7 +80,6 @@ func TestFootprintCoversWhatTheHeapHolds(t *testing.T) {
 		scraped, _ := registry.Gather()
 		held := liveBytes() - before - r.Memory().Cached
 		runtime.KeepAlive(scraped)
-		t.Log(name, r.Memory().Config, held)
 		if counted := r.Memory().Config; held > counted || counted > 4*held {
 			t.Errorf("%s: %d bytes are counted, and the heap holds %d", name, counted, held)
 		}
@@ -112,7 +111,6 @@ func TestFootprintCoversListeners(t *testing.T) {
 		}
 	}
 	held := liveBytes() - before
-	t.Log(r.Memory().Config, held)
 	if counted := r.Memory().Config; held > counted || counted > 2*held {
 		t.Errorf("%d bytes are counted, and the heap holds %d", counted, held)
 	}

@@ -122,5 +122,5 @@ func (f *forward) limitReached(client netip.Addr, newFlight bool, all *crowd) bo
 	case scarce && f.byClient[client] >= max(f.limit/16, minClientShare):
 		return clientFull
 	}
-	return hasRoom
+	return all.limitReached(client, newFlight)
 }

@@ -202,11 +202,26 @@ func (r *Resolver) settle() {
 }
 
 func (r *Resolver) enforce(b Budget) {
-	r.memory.budget.Store(&b)
+	before := r.memory.budget.Swap(&b)
+	if before != nil && before.Queue != b.Queue {
+		r.mu.Lock()
+		r.limitQueues()
+		r.mu.Unlock()
+	}
+	r.crowd.limit.Store(int64(b.Flights))
 	r.limitConnections(b.Connections)
 	r.memory.caches.SetLimit(cmp.Or(b.Caches, unlimited), r.now())
 	if r.options.SetSoftLimit != nil {
 		r.options.SetSoftLimit(b.SoftLimit)
+	}
+}
+
+// limitQueues needs only r.mu.
+func (r *Resolver) limitQueues() {
+	for _, e := range r.endpoints {
+		if e.listener != nil {
+			e.listener.LimitQueue(r.memory.budget.Load().Queue)
+		}
 	}
 }
 

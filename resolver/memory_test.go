@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/miekg/dns"
@@ -192,4 +193,21 @@ func TestLoweredLimitShrinksTheCachesAndKeepsServing(t *testing.T) {
 		s.net[0].Set(one)
 		s.want("a.test.", "192.0.2.1 30", ms)
 	})
+}
+
+func TestHugeMaxConcurrentHoldsNoMoreThanTheBudget(t *testing.T) {
+	for _, names := range []int{1, 20000} {
+		play(t, func(b *Block) { b.Forwards[0].MaxConcurrent = math.MaxInt32 }, servers(dnstest.Silent), func(s *stage) {
+			s.SetMemoryLimits(MemoryLimits{Hard: 32 * mib})
+			before := liveBytes()
+			for i := range 20000 {
+				s.send(question(zoneNumber(i%names), dns.TypeA), client(byte(i)))
+			}
+			synctest.Wait()
+			held := liveBytes() - before
+			if room := int64(s.Memory().Flights) * flightMemory; held > room || held < room/10 {
+				s.Errorf("lookups of %d names hold %d bytes, and have room for %d", names, held, room)
+			}
+		})
+	}
 }

@@ -59,7 +59,6 @@ func TestMemoryCoversHoldingAConfigAndReadingItAgain(t *testing.T) {
 		runtime.KeepAlive(printed)
 		runtime.KeepAlive(first)
 		runtime.KeepAlive(second)
-		t.Log(name, first.Memory, held)
 		if held > first.Memory || first.Memory > 6*held {
 			t.Errorf("%s: %d bytes are reserved, and the heap held %d", name, first.Memory, held)
 		}
