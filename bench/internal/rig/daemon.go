@@ -20,7 +20,9 @@ import (
 // Daemon is a keeldns process on the rig's node.
 type Daemon struct {
 	*os.Process
-	http http.Client
+	// RunDir is where the commands find it.
+	RunDir string
+	http   http.Client
 }
 
 // Start runs command, which ends in the keeldns binary, and returns once it is
@@ -47,7 +49,7 @@ func (r *Rig) Start(command ...string) *Daemon {
 	cmd.Env, cmd.Stderr = []string{}, log
 	r.Node.Start(cmd)
 
-	d := &Daemon{Process: cmd.Process, http: http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{
+	d := &Daemon{Process: cmd.Process, RunDir: runDir, http: http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return r.Node.Dial(new(net.Dialer), "tcp", Metrics)
