@@ -215,17 +215,21 @@ func upstreamsFor(server netip.AddrPort) string {
 	return "host nameserver " + server.String()
 }
 
-// supply gives each nameserver its upstreams: itself, and then those that may stand in for it.
 func (s *interception) supply(r *resolver.Resolver) {
 	for _, server := range s.Servers {
-		upstreams := []health.Upstream{{Addr: server}}
-		for _, other := range s.Servers {
-			if other != server && s.standsIn(other, server) {
-				upstreams = append(upstreams, health.Upstream{Addr: other})
-			}
-		}
-		r.SetUpstreams(upstreamsFor(server), upstreams, true)
+		r.SetUpstreams(upstreamsFor(server), s.upstreamsOf(server), true)
 	}
+}
+
+// upstreamsOf returns server, and then those that may stand in for it.
+func (s *interception) upstreamsOf(server netip.AddrPort) []health.Upstream {
+	upstreams := []health.Upstream{{Addr: server}}
+	for _, other := range s.Servers {
+		if other != server && s.standsIn(other, server) {
+			upstreams = append(upstreams, health.Upstream{Addr: other})
+		}
+	}
+	return upstreams
 }
 
 // standsIn reports whether a client of server would go on to other. A stub may not, if

@@ -1,4 +1,4 @@
-# Races the host's own lookups among its nameservers, and needs no API server. Copy it to the
+# Stands in for the host's nameservers when they die, and needs no API server. Copy it to the
 # kubelet's staticPodPath. If the DaemonSet runs there too, first read docs/host-lookups.md.
 apiVersion: v1
 kind: Pod
@@ -31,7 +31,7 @@ spec:
         drop: [ALL]
         add:
         - NET_ADMIN # the nftables rules and socket marks
-        - NET_BIND_SERVICE # port 253
+        - NET_BIND_SERVICE # ports 225 to 253
     livenessProbe:
       exec: {command: [keeldns, ready, -live]}
       periodSeconds: 10
