@@ -96,8 +96,10 @@ func (r *run) begin(isLog bool) {
 		return
 	}
 	r.open = new(message)
-	messages := append(r.current.messages, r.open)
-	r.current.messages = messages[max(0, len(messages)-maxMessages):]
+	r.current.messages = append(r.current.messages, r.open)
+	if len(r.current.messages) > maxMessages {
+		r.current.messages = r.current.messages[1:]
+	}
 }
 
 func (r *run) end(name string, failed bool, line string) string {
