@@ -47,6 +47,7 @@ keeldns_upstream_state{$ok, upstreams="dns", to="a", state="up"} 1x120
 keeldns_upstream_state{$ok, upstreams="dns", to="a", state="down"} 0x120
 keeldns_overloaded_total{$ok, bound="client"} 0x120
 keeldns_config_current{$ok} 1x120
+keeldns_memory_short{$ok} 0x120
 keeldns_kubernetes_synced{$ok, service="dns"} 1x120
 coredns_panics_total{$ok} 0x120`
 
@@ -128,9 +129,11 @@ var alertCases = map[string]struct {
 		`keeldns_udp_dropped_total{$n, reason="shared_queue"} 0+600x120`, `$n, reason="shared_queue"`, "keeldns on n gets more queries than it can read (shared_queue).",
 		[]story{`keeldns_udp_dropped_total{$n, reason="own_queue"} 0x60 90000x60`, `keeldns_udp_dropped_total{$n, reason="reply"} 0+600x120`},
 	},
-	"KeeldnsConfigRefused": {`keeldns_config_current{$n} 1x50 0x70`, `job="keeldns"`, "1 nodes refused a changed config, and run the last good one.", []story{
-		`keeldns_config_current{$n} 1x50 0 0 1x70`,
-	}},
+	"KeeldnsConfigRefused": {
+		"keeldns_config_current{$n} 1x50 0x70\nkeeldns_memory_short{job=\"keeldns\", node=\"m\", instance=\"m\"} 0x50 1x70",
+		`job="keeldns"`, "2 nodes refused a changed config, and run the last good one.",
+		[]story{`keeldns_config_current{$n} 1x50 0 0 1x70`, `keeldns_memory_short{$n} 0x50 1 1 0x70`},
+	},
 	"KeeldnsNotSynced": {`keeldns_kubernetes_synced{$n, service="dns"} 0x120`, `job="keeldns", service="dns"`, "1 nodes cannot follow the backends of dns.", []story{
 		`keeldns_kubernetes_synced{$n, service="dns"} 1x50 0x10 1x60`,
 	}},

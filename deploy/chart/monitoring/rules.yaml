@@ -237,7 +237,7 @@ groups:
       summary: "keeldns on {{ $labels.node }} gets more queries than it can read ({{ $labels.reason }})."
       runbook: docs/runbooks.md#keeldnsdroppingqueries
   - alert: KeeldnsConfigRefused
-    expr: count by (job) (keeldns_config_current{job="keeldns"} == 0)
+    expr: count by (job) (keeldns_config_current{job="keeldns"} == 0 or keeldns_memory_short{job="keeldns"} == 1)
     for: 5m
     labels: {severity: warning}
     annotations:
