@@ -190,8 +190,9 @@ func report(b *testing.B, rss, charged int64, habits []habit, results []load.Res
 		}
 		sum.Took = append(sum.Took, result.Took...)
 		if failed += result.Failed(); result.Failed() > 0 {
-			b.Errorf("of %d queries like %s over %s, %d got no reply and %d a bad one; the median took %v and the slowest %v",
-				result.Sent, h.name(0), h.network, result.Lost, result.Wrong, result.Quantile(0.5), result.Quantile(1))
+			bad := slices.DeleteFunc(result.Queries, func(q load.Query) bool { return !q.Failed })
+			b.Errorf("of %d queries like %s over %s, %d got no reply and %d a bad one; they were due from %v to %v; the median took %v and the slowest %v",
+				result.Sent, h.name(0), h.network, result.Lost, result.Wrong, bad[0].At, bad[len(bad)-1].At, result.Quantile(0.5), result.Quantile(1))
 		}
 	}
 	p99 := func(r load.Result) float64 {

@@ -3,7 +3,6 @@ package listen
 import (
 	"math/bits"
 	"net/netip"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
@@ -43,10 +42,8 @@ type batch struct {
 	handler Handler
 	client  Client
 	burst   burst.Burst
-	// isolator is told of the heavy clients that talkers finds. Both are nil if
-	// the batch reads those clients' own sockets.
-	isolator *isolator
-	talkers  *talkers
+	// watch is nil if the batch reads heavy clients' own sockets.
+	watch *watch
 	// received is the size of the last batch.
 	received int
 	// streak counts the full batches in a row.
@@ -72,12 +69,6 @@ func newBatch(s *udpSocket, h Handler, worker int) *batch {
 	return b
 }
 
-// watch has the batch look for heavy clients.
-func (b *batch) watch(i *isolator) {
-	b.isolator = i
-	b.talkers = new(talkers)
-}
-
 // round answers what has arrived, up to one batch, and reports whether more may be waiting.
 func (b *batch) round(fd uintptr) (more bool) {
 	n, errno := b.receive(fd)
@@ -86,16 +77,16 @@ func (b *batch) round(fd uintptr) (more bool) {
 		return errno != unix.EAGAIN // an error consumes the wake-up without emptying the socket
 	}
 	b.received = int(n)
-	var now time.Duration
-	if b.talkers != nil {
-		now = time.Since(epoch)
+	if b.watch != nil {
+		b.watch.begin(fd, n == batchSize)
 	}
 	replies, room := 0, b.replies
 	for i := range int(n) {
 		in, e := &b.in[i], &b.envelopes[i]
 		e.sender(&in.hdr, &b.client)
-		if b.talkers != nil && b.talkers.heavy(b.client.Addr.Addr(), now) {
-			b.isolator.isolate(&b.client)
+		if b.watch != nil && !b.watch.admits(&b.client, b.queries[i][:in.len]) {
+			e.await(&in.hdr, b.socket)
+			continue
 		}
 		// A query longer than the buffer arrives cut short, and so is malformed.
 		reply := b.handler(room[:0:replyRoom], b.queries[i][:in.len], &b.client)

@@ -9,7 +9,8 @@ import (
 type Drops struct {
 	// Shared are queries for which the socket that clients share had no room.
 	Shared uint64
-	// Isolated are queries for which a heavy client's own socket had none.
+	// Isolated are queries for which a heavy client's own socket had none, and those
+	// of its queries that were dropped to make room in the shared one.
 	Isolated uint64
 	// Replies are those that the kernel would not send.
 	Replies uint64

@@ -15,7 +15,7 @@ const (
 	// A flow is given back after quietReviews in a row with fewer than heavyPackets.
 	// Staying costs it nothing, and a flood that comes in waves is then caught only once.
 	quietReviews = 10
-	// Isolated flows divide one receiveBuffer among them, down to minQueueBuffer each,
+	// Isolated flows divide one buffer among them, down to minQueueBuffer each,
 	// which is more than a socket has by default.
 	minQueueBuffer = 128 << 10
 )
@@ -121,12 +121,19 @@ func (f flow) attach(fd int, port uint16) error {
 	return os.NewSyscallError("connect", unix.Connect(fd, s.sockaddr(f.client, 0, f.scope)))
 }
 
+func (g *Isolation) limitBuffer(size int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.buffer = size
+	g.divideBuffer()
+}
+
 // divideBuffer needs g.mu.
 func (g *Isolation) divideBuffer() {
 	for _, q := range g.queues {
-		size := max(receiveBuffer/len(g.queues), minQueueBuffer)
+		size := max(g.buffer/len(g.queues), minQueueBuffer)
 		if q.fromHost() {
-			size = max(size, receiveBuffer/2)
+			size = max(size, g.buffer/2)
 		}
 		_ = control(q.raw, func(fd int) error { // it keeps the size that it has
 			return setBuffer(fd, unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, size)

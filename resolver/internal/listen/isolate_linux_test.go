@@ -126,8 +126,47 @@ func TestDropsInTheSharedQueueAreCounted(t *testing.T) {
 	eventually(t, "each packet is read or counted", func() bool {
 		mu.Lock()
 		defer mu.Unlock()
-		return read < overflow && read+l.Drops().Shared == overflow
+		d := l.Drops()
+		return d.Shared > 0 && read+d.Shared+d.Isolated == overflow
 	})
+}
+
+func TestFullSharedQueueShedsOnlyHeavyClients(t *testing.T) {
+	t.Parallel()
+	addr := at("127.0.0.1", freePort(t))
+	group := newIsolation()
+	group.SetLimit(0)
+	s := bind(t, addr, Options{Isolation: group}).udp
+	w := &watch{isolator: &isolator{Isolation: group, socket: s}}
+	begin := func(backlog bool) {
+		if err := s.raw.Control(func(fd uintptr) { w.begin(fd, backlog) }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	heavy := &Client{Addr: at("127.0.0.3", 1)}
+	light := &Client{Addr: at("127.0.0.2", 1)}
+	query := []byte(junk)
+
+	begin(true)
+	for range shedPackets {
+		if !w.admits(heavy, query) {
+			t.Fatal("a packet was shed while the queue had room")
+		}
+	}
+	p := dial(t, "udp", "", addr)
+	for range overflow {
+		p.send(junk)
+	}
+	begin(true)
+	lease := append(make([]byte, headerSize), leaseName...)
+	if got := fmt.Sprint(w.admits(heavy, query), w.admits(heavy, lease), w.admits(light, query)); got != "false true true" {
+		t.Errorf("admitted from a full queue: %s", got)
+	}
+	begin(false)
+	w.now = 0 // however long that took
+	if !w.admits(heavy, query) || s.isolatedDrops.Load() != 1 {
+		t.Errorf("%d were shed once the backlog had gone", s.isolatedDrops.Load())
+	}
 }
 
 func TestRepliesThatCannotBeSentAreCounted(t *testing.T) {

@@ -28,8 +28,10 @@ type Isolation struct {
 	// leaseName is as in NewIsolation.
 	leaseName string
 
-	mu     sync.Mutex
-	limit  int
+	mu    sync.Mutex
+	limit int
+	// buffer is the receive buffer that the queues divide among them.
+	buffer int
 	queues map[flow]*queue
 }
 
@@ -63,7 +65,7 @@ type queue struct {
 func NewIsolation(leaseName string, log *slog.Logger) *Isolation {
 	return &Isolation{
 		log: log, failures: rate.Sometimes{Interval: time.Minute}, leaseName: leaseName,
-		limit: MaxIsolated, queues: make(map[flow]*queue),
+		limit: MaxIsolated, buffer: receiveBuffer, queues: make(map[flow]*queue),
 	}
 }
 

@@ -30,7 +30,7 @@ func newLeaseGuard(q *queue, leaseName string) *leaseGuard {
 // onlyName is a socket filter that passes the queries whose name begins with the whole
 // 32-bit words of name.
 func onlyName(name string) []unix.SockFilter {
-	const nameOffset = 8 + 12 // the UDP and DNS headers
+	const nameOffset = 8 + headerSize // the filter sees the UDP header too
 	words := len(name) / 4
 	var filter []unix.SockFilter
 	for i := range words {

@@ -27,8 +27,8 @@ type talker struct {
 	since  time.Duration
 }
 
-// heavy counts a packet, and reports whether it makes its source heavy.
-func (t *talkers) heavy(source netip.Addr, now time.Duration) bool {
+// count adds a packet, and returns how many its source is known to have sent within heavyTime.
+func (t *talkers) count(source netip.Addr, now time.Duration) int {
 	set := &t[talkerSet(source)]
 	var free *talker
 	for i := range set {
@@ -36,18 +36,18 @@ func (t *talkers) heavy(source netip.Addr, now time.Duration) bool {
 		case way.count == 0 || now-way.since > heavyTime:
 			free = way
 		case way.source == source:
-			way.count = (way.count + 1) % heavyPackets
-			return way.count == 0
+			way.count++
+			return way.count
 		}
 	}
 	if free != nil {
 		*free = talker{source: source, count: 1, since: now}
-		return false
+		return 1
 	}
 	for i := range set {
 		set[i].count--
 	}
-	return false
+	return 1
 }
 
 func talkerSet(source netip.Addr) uint64 {

@@ -20,10 +20,10 @@ func TestHeavySourcesAreFoundAmongManyLightOnes(t *testing.T) {
 	for i := range 4 * heavyPackets {
 		now := time.Duration(i) * 10 * time.Microsecond
 		for source := range heavy {
-			heavy[source] = seen.heavy(source, now) || heavy[source]
+			heavy[source] = seen.count(source, now) >= heavyPackets || heavy[source]
 		}
 		for n := range 4 {
-			if light := pod((4*i + n) % 250); seen.heavy(light, now) {
+			if light := pod((4*i + n) % 250); seen.count(light, now) >= heavyPackets {
 				t.Fatalf("%v is heavy", light)
 			}
 		}
@@ -38,7 +38,7 @@ func TestHeavySourcesAreFoundAmongManyLightOnes(t *testing.T) {
 func TestSteadyClientIsNotHeavy(t *testing.T) {
 	var seen talkers
 	for i := range 10_000 {
-		if seen.heavy(pod(1), time.Duration(i)*time.Millisecond) {
+		if seen.count(pod(1), time.Duration(i)*time.Millisecond) >= heavyPackets {
 			t.Fatalf("packet %d of 1,000 a second made it heavy", i)
 		}
 	}
