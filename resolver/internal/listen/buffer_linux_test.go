@@ -13,7 +13,7 @@ func TestQueueIsLimitedAndGivenBack(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	l, err := Bind(addr, Options{})
+	l, err := Bind(addr, Options{Isolation: newIsolation()})
 	if err != nil {
 		t.Fatal(err)
 	}
