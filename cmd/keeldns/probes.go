@@ -24,6 +24,7 @@ type phase struct {
 // liveness is the outcome of a check of a config's listeners.
 type liveness struct {
 	config *corefile.Config
+	began  time.Time
 	err    error
 }
 
@@ -33,12 +34,26 @@ func (d *daemon) live(ctx context.Context) error {
 	if !d.listening() {
 		return nil
 	}
-	config := d.config.Load()
-	err := d.askListeners(ctx, config)
+	check := &liveness{config: d.config.Load(), began: time.Now()}
+	check.err = d.askListeners(ctx, check.config)
 	if ctx.Err() == nil && d.listening() {
-		d.lastCheck.Store(&liveness{config, err})
+		d.recordCheck(check)
 	}
-	return err
+	return check.err
+}
+
+// recordCheck keeps the check that began last. Checks overlap, and a slow one may have
+// asked a listener before it failed, or before it recovered.
+func (d *daemon) recordCheck(check *liveness) {
+	for {
+		last := d.lastCheck.Load()
+		if last != nil && last.began.After(check.began) {
+			return
+		}
+		if d.lastCheck.CompareAndSwap(last, check) {
+			return
+		}
+	}
 }
 
 // lastLive is what live last found for the config in force. It sends no query.
