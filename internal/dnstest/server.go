@@ -101,7 +101,8 @@ func Serve(packets *net.UDPConn, stream net.Listener, script Script) *Server {
 	s.Addr = netip.AddrPortFrom(s.Addr.Addr().Unmap(), s.Addr.Port())
 	s.Set(script)
 	_ = packets.SetReadBuffer(4 << 20) // best effort: it only softens bursts
-	s.servers = []*dns.Server{{PacketConn: packets}, {Listener: stream, MaxTCPQueries: -1}}
+	// By default a connection has 2 s for its first query, which a starved client can miss.
+	s.servers = []*dns.Server{{PacketConn: packets}, {Listener: stream, MaxTCPQueries: -1, ReadTimeout: time.Minute}}
 	for _, server := range s.servers {
 		started := make(chan struct{})
 		server.Handler, server.NotifyStartedFunc = dns.HandlerFunc(s.handle), func() { close(started) }
