@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -40,6 +41,7 @@ func (m *message) add(line string) {
 }
 
 type test struct {
+	name     string
 	verdict  string
 	messages []*message
 }
@@ -63,7 +65,7 @@ type run struct {
 
 func (r *run) test(name string) *test {
 	if r.running[name] == nil {
-		r.running[name] = new(test)
+		r.running[name] = &test{name: name}
 	}
 	return r.running[name]
 }
@@ -116,12 +118,18 @@ func (r *run) end(name string, failed bool, line string) string {
 	return t.String()
 }
 
+func (r *run) failedOnlyBySubtest(t *test) bool {
+	isSubtest := func(other *test) bool { return strings.HasPrefix(other.name, t.name+"/") }
+	return len(t.messages) == 0 && slices.ContainsFunc(r.failed, isSubtest)
+}
+
 func (r *run) summary() string {
 	if len(r.failed) == 0 {
 		return ""
 	}
-	text := fmt.Sprintf("\nFailed tests and subtests: %d. The first, with their last messages:\n", len(r.failed))
-	for _, t := range r.failed[:min(maxFailures, len(r.failed))] {
+	failed := slices.DeleteFunc(slices.Clone(r.failed), r.failedOnlyBySubtest)
+	text := fmt.Sprintf("\nFailed tests: %d. The first, with their last messages:\n", len(failed))
+	for _, t := range failed[:min(maxFailures, len(failed))] {
 		text += t.verdict + t.String()
 	}
 	return text

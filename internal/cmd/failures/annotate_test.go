@@ -15,7 +15,7 @@ func annotated(t *testing.T, input string) string {
 	return out.String()
 }
 
-const oneFailure = "\nFailed tests and subtests: 1. The first, with their last messages:\n"
+const oneFailure = "\nFailed tests: 1. The first, with their last messages:\n"
 
 func TestMessagesAreRepeatedWithoutLogsOrOtherTests(t *testing.T) {
 	const failure = "    a_test.go:7: the node has changed:\n        + linkdown\n"
@@ -33,6 +33,14 @@ func TestMessagesAreRepeatedWithoutLogsOrOtherTests(t *testing.T) {
 func TestMessagesAfterAVerdictAreInTheSummary(t *testing.T) {
 	const failure = "--- FAIL: TestA (0.00s)\n    a_test.go:7: got 1, want 2\n"
 	const input = failure + "FAIL\nok  \tother\t1s\n"
+	if got := annotated(t, input); got != input+oneFailure+failure {
+		t.Errorf("got:\n%s", got)
+	}
+}
+
+func TestSilentParentIsNotInTheSummary(t *testing.T) {
+	const failure = "--- FAIL: TestA/b (0.00s)\n        a_test.go:7: got 1, want 2\n"
+	const input = "--- FAIL: TestA (0.00s)\n    " + failure
 	if got := annotated(t, input); got != input+oneFailure+failure {
 		t.Errorf("got:\n%s", got)
 	}
