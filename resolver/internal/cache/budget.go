@@ -93,7 +93,7 @@ func (b *Budget) trim(now time.Duration) {
 	for b.exceeded() {
 		next := b.nextToShed()
 		if next.cache == nil {
-			return // a flush has just emptied them
+			return
 		}
 		next.cache.shed(next.class, next.queue, step, now)
 	}
@@ -107,9 +107,10 @@ type victim struct {
 	weight int64
 }
 
+// nextToShed returns no victim if a flush, or a cache's own bound, has just made room.
 func (b *Budget) nextToShed() victim {
 	var small, main victim
-	var allSmall int64
+	var allSmall, allMain int64
 	for _, c := range b.caches {
 		for i := range c.classes {
 			f := &c.classes[i]
@@ -119,12 +120,16 @@ func (b *Budget) nextToShed() victim {
 				small = victim{c, f, &f.small, weight}
 			}
 			weight = f.main.weight.Load()
+			allMain += weight
 			if weight > main.weight {
 				main = victim{c, f, &f.main, weight}
 			}
 		}
 	}
-	if allSmall > b.room.Load()/10 || main.cache == nil {
+	switch room := b.room.Load(); {
+	case allSmall+allMain <= room:
+		return victim{}
+	case allSmall > room/10:
 		return small
 	}
 	return main

@@ -17,6 +17,8 @@ var ErrNoDescriptors = errors.New("no file descriptor is left for upstream socke
 type Descriptors struct {
 	limit atomic.Int64
 	used  atomic.Int64
+
+	largeReplies sharedLargeReplies
 }
 
 // SetLimit closes nothing: sockets beyond a lower limit go as their requests end.

@@ -63,6 +63,8 @@ type Client struct {
 	pooled, fresh [Classes]lane
 	// largeReplies has an element for each that is being read, or is with its caller.
 	largeReplies chan struct{}
+	// ownLargeReply is the place for one of them that no other upstream can take.
+	ownLargeReply chan struct{}
 	// handshakes has an element for each that is under way.
 	handshakes chan struct{}
 }
@@ -80,6 +82,7 @@ func New(addr netip.AddrPort, mark uint32, stray func()) *Client {
 		c.fresh[class].limit = maxFreshTCPConns
 	}
 	c.largeReplies = make(chan struct{}, maxLargeReplies)
+	c.ownLargeReply = make(chan struct{}, 1)
 	c.handshakes, c.tcp.freed = make(chan struct{}, maxHandshakes), make(chan *tcpConn)
 	return c.Within(new(Descriptors))
 }

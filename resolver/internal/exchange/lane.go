@@ -35,8 +35,8 @@ type tcpRequest struct {
 	Request
 	// stop is nil until the request runs. It is guarded by the lane's mutex.
 	stop context.CancelFunc
-	// large is set once it has a place in Client.largeReplies.
-	large bool
+	// releaseLarge is set once it has a place for a large reply.
+	releaseLarge func()
 }
 
 func (c *Client) laneFor(r *Request) *lane {
@@ -125,9 +125,9 @@ func (c *Client) run(ctx context.Context, l *lane, q *queue, req *tcpRequest) {
 		req.Done(reply, err, nil)
 	}
 	c.descriptors.release()
-	if req.large {
+	if req.releaseLarge != nil {
 		<-ctx.Done()
-		<-c.largeReplies
+		req.releaseLarge()
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -144,12 +144,10 @@ func (c *Client) roundTrip(ctx context.Context, conn *tcpConn, req *tcpRequest) 
 			return nil, err
 		}
 		size := binary.BigEndian.Uint16(framed)
-		if size > largeReply && !req.large && !req.Probe {
-			select {
-			case c.largeReplies <- struct{}{}:
-				req.large = true
-			case <-ctx.Done():
-				return nil, ctx.Err()
+		if size > largeReply && req.releaseLarge == nil && !req.Probe {
+			req.releaseLarge, err = c.awaitLargeReply(ctx)
+			if err != nil {
+				return nil, err
 			}
 		}
 		reply = make([]byte, size)
