@@ -91,6 +91,16 @@ func BenchmarkMemoryLimit(b *testing.B) {
 			})
 		})
 	}
+	run("40-zones-60KB-answers-unread", 64, func(c *confined) {
+		c.start(c.stubZones(40, "cache\n", ""))
+		for _, server := range c.stubs {
+			server.Set(rig.Cluster.Answer)
+		}
+		c.endure(func() {
+			c.leaveLargeAnswersUnread(4 * time.Second)
+			c.awaitMetric("coredns_cache_evictions_total", 1)
+		})
+	})
 	run("100-ports-flooded-while-paused", 128, func(c *confined) { c.floodPausedPorts(100) })
 	run("idle-connections", 32, func(c *confined) {
 		c.start(c.stubZones(3, "cache\n", ""))
@@ -112,13 +122,15 @@ type confined struct {
 	daemon      *rig.Daemon
 	world       *rig.Nameserver
 	stubs       []*rig.Nameserver
-	// junk counts the names that have been flooded, and hotFetches the upstream queries for the working set.
-	junk       int
-	hotFetches atomic.Int64
+	// junk counts the names that have been flooded.
+	junk int
 }
 
 // hotNames is the polite client's working set, which no flood may push out.
-const hotNames = 500
+const (
+	hotNames = 500
+	hotTTL   = 3600
+)
 
 func confine(b *testing.B, binary string, limit int64) *confined {
 	c := &confined{B: b, binary: binary, dir: b.TempDir(), limit: limit, rig: rig.New(b), group: newCgroup(b, limit)}
@@ -126,8 +138,7 @@ func confine(b *testing.B, binary string, limit int64) *confined {
 	c.world.Set(func(q dnstest.Query) *dns.Msg {
 		reply := rig.World.Answer(q)
 		if strings.HasPrefix(q.Name(), "hot") {
-			c.hotFetches.Add(1)
-			reply.Answer[0].Header().Ttl = 3600
+			reply.Answer[0].Header().Ttl = hotTTL
 		}
 		return reply
 	})
@@ -281,6 +292,18 @@ func (c *confined) fillCaches() {
 	})
 }
 
+// leaveLargeAnswersUnread asks the stub zones for new ones, over connections that it never reads.
+func (c *confined) leaveLargeAnswersUnread(d time.Duration) {
+	c.must(c.rig.Rude.Hoard(rig.Pace{Rate: 200, Duration: d}, 2000, 0, func(int) (stream []byte) {
+		for range 25 {
+			c.junk++
+			name := fmt.Sprintf("%s%d.stub%d.", rig.Large, c.junk, c.junk%len(c.stubs))
+			stream = rig.Frame(stream, rig.Query(name, dns.TypeTXT))
+		}
+		return stream
+	}))
+}
+
 // floodPausedPorts overfills the queue of each of many listeners, which only the kernel bounds.
 func (c *confined) floodPausedPorts(ports int) {
 	const firstPort, packets = 1000, 2000
@@ -307,18 +330,25 @@ func (c *confined) floodPausedPorts(ports int) {
 	c.endure(func() { c.awaitMetric("keeldns_udp_dropped_total", float64(ports*packets/2)) })
 }
 
-// endure runs abuse beside probes, scrapes and a polite client, none of which may suffer.
-func (c *confined) endure(abuse func()) {
-	hot := func(i int) string { return fmt.Sprintf("hot%d.example.", i%hotNames) }
-	askHot := func(times int) {
-		for i := range times * hotNames {
-			if _, err := c.rig.Polite.Ask("udp", hot(i), patience); err != nil {
-				c.Fatalf("%s: %v", hot(i), err)
-			}
+// askHot asks for the working set, and counts the answers that were fetched within the last second.
+func (c *confined) askHot() (fetched int) {
+	for i := range hotNames {
+		reply, err := c.rig.Polite.Ask("udp", fmt.Sprintf("hot%d.example.", i), patience)
+		if err != nil || !rig.World.Gave(reply) {
+			c.Fatalf("a name of the working set got %v, %v", reply, err)
+		}
+		if reply.Answer[0].Header().Ttl == hotTTL {
+			fetched++
 		}
 	}
-	askHot(2)
-	fetched := c.hotFetches.Load()
+	return fetched
+}
+
+// endure runs abuse beside probes, scrapes and a polite client, none of which may suffer.
+func (c *confined) endure(abuse func()) {
+	c.askHot()
+	c.askHot()
+	aged := time.After(time.Second)
 
 	var over atomic.Bool
 	var failed atomic.Int64
@@ -359,8 +389,8 @@ func (c *confined) endure(abuse func()) {
 	if err != nil {
 		c.Fatalf("%v, with the cgroup at %d MiB", err, c.group.peak()/mib)
 	}
-	askHot(1)
-	if lost := c.hotFetches.Load() - fetched; lost > 0 || failed.Load() > 0 {
+	<-aged
+	if lost := c.askHot(); lost > 0 || failed.Load() > 0 {
 		c.Errorf("the polite client lost %d of its cached names, and %d lookups", lost, failed.Load())
 	}
 	c.ReportMetric(float64(rss)/mib, "rss-MiB")
