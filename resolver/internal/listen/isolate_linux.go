@@ -192,17 +192,20 @@ func (i *isolator) review(q *queue) {
 
 func (i *isolator) newReader(q *queue) *reader {
 	guard := newLeaseGuard(q, i.leaseName)
+	var turns [Workers]turn
 	round := func(fd uintptr, worker int) bool {
 		more, received := i.round(fd, worker)
 		q.received.Add(uint64(received))
 		guard.adjust(int(fd), more)
+		if !more {
+			turns[worker].end()
+		}
 		return more
 	}
-	var turnStart [Workers]time.Duration
 	pause := func(worker int) {
-		if time.Since(epoch)-turnStart[worker] >= turnTime {
+		if turns[worker].over(time.Since(epoch)) {
 			udpYielder().yield()
-			turnStart[worker] = time.Since(epoch)
+			turns[worker].end()
 		}
 	}
 	return &reader{raw: q.raw, round: round, pause: pause}

@@ -9,7 +9,7 @@ import (
 )
 
 // turnTime is how long a heavy client's reader may work before others are looked at.
-const turnTime = 500 * time.Microsecond
+const turnTime = time.Millisecond
 
 // epoch is the zero of the times that readers keep.
 var epoch = time.Now()
@@ -20,12 +20,13 @@ var epoch = time.Now()
 // so runtime.Gosched would not do. The goroutine has to wait for the poller itself,
 // which it does on a pipe. Those that yield come back one at each poll, in order.
 type yielder struct {
-	out *os.File
-	in  syscall.RawConn // nil if there is no pipe
+	// out is kept so that outFD stays open.
+	out   *os.File
+	outFD uintptr
+	in    syscall.RawConn // nil if there is no pipe
 
 	mu      sync.Mutex
 	written bool
-	token   [1]byte
 	// step is y.advance, which would be allocated at each use.
 	step func(fd uintptr) bool
 }
@@ -43,6 +44,7 @@ func newYielder() *yielder {
 	in, out, err := os.Pipe()
 	if err == nil {
 		y.out = out
+		y.outFD = out.Fd()
 		y.in, _ = in.SyscallConn() // fails only for a nil file
 	}
 	return y
@@ -63,13 +65,26 @@ func (y *yielder) yield() {
 func (y *yielder) advance(fd uintptr) (done bool) {
 	if y.written {
 		y.written = false
-		_, _ = syscall.Read(int(fd), y.token[:]) // the byte is there
+		readToken(fd)
 		return true
 	}
-	_, err := y.out.Write(y.token[:])
-	y.written = err == nil
+	y.written = writeToken(y.outFD)
 	return !y.written
 }
+
+// turn times one worker's unbroken run of full batches. The zero value has not begun.
+type turn struct{ start time.Duration }
+
+// over is called after each full batch, and begins the turn if need be.
+func (t *turn) over(now time.Duration) bool {
+	if t.start == 0 {
+		t.start = now
+	}
+	return now-t.start >= turnTime
+}
+
+// end is called when the worker waits for the poller, for whatever reason.
+func (t *turn) end() { t.start = 0 }
 
 // A connection yields after each tcpTurn queries that came within tcpStreakGap of one another.
 const (

@@ -59,3 +59,13 @@ func TestOnlyABusyConnectionYields(t *testing.T) {
 		}
 	}
 }
+
+func TestTurnLastsFromItsFirstFullBatch(t *testing.T) {
+	var turn turn
+	for _, start := range []time.Duration{time.Second, time.Minute} {
+		if turn.over(start) || turn.over(start+turnTime/2) || !turn.over(start+turnTime) {
+			t.Errorf("the turn from %v did not last %v", start, turnTime)
+		}
+		turn.end()
+	}
+}
