@@ -37,7 +37,7 @@ func (e *DescriptorsError) Error() string {
 // descriptorShares says how many descriptors each use may have. None can take another's.
 type descriptorShares struct {
 	clientConns, isolated int
-	// Upstreams have the sum of these, of which the first follows their number.
+	// Upstreams have the sum of these, of which the first is a reserve of two for each.
 	upstreamFixed, upstream int
 	// relayed is for each transport.
 	relayed int
@@ -114,7 +114,8 @@ func (r *Resolver) enforceShares() {
 	r.conns.SetLimit(s.clientConns)
 	r.isolation.SetLimit(s.isolated)
 	r.relays.limit.Store(int64(s.relayed))
-	d.upstream.SetLimit(s.upstreamFixed + s.upstream)
+	d.upstream.SetLimit(s.upstream)
+	d.upstream.SetReserve(s.upstreamFixed)
 }
 
 // within gives clients and upstreams half of so many connections each, unless that is 0.

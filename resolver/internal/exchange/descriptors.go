@@ -15,14 +15,19 @@ var ErrNoDescriptors = errors.New("no file descriptor is left for upstream socke
 // while they hold less than half of what is still free. So however many are stuck
 // behind silent servers or hanging names, some is left for one that holds little.
 type Descriptors struct {
-	limit atomic.Int64
-	used  atomic.Int64
+	limit   atomic.Int64
+	reserve atomic.Int64
+	used    atomic.Int64
 
 	largeReplies sharedLargeReplies
 }
 
 // SetLimit closes nothing: sockets beyond a lower limit go as their requests end.
 func (d *Descriptors) SetLimit(limit int) { d.limit.Store(int64(limit)) }
+
+// SetReserve allows so many sockets beyond the limit, for an upstream that has no UDP
+// socket to send from, or no TCP request under way. Two for each upstream always suffice.
+func (d *Descriptors) SetReserve(reserve int) { d.reserve.Store(int64(reserve)) }
 
 // Used is the number of sockets that are open, or being opened.
 func (d *Descriptors) Used() int { return int(d.used.Load()) }
@@ -41,6 +46,15 @@ func (d *Descriptors) allows(held int) bool { return 2*int64(held) < d.bound()-d
 func (d *Descriptors) take(held int) bool {
 	before := d.used.Add(1) - 1
 	if 2*int64(held) < d.bound()-before {
+		return true
+	}
+	d.release()
+	return false
+}
+
+// takeReserved counts an upstream's first socket of a transport, if there is any room at all.
+func (d *Descriptors) takeReserved() bool {
+	if d.used.Add(1)-d.reserve.Load() <= d.bound() {
 		return true
 	}
 	d.release()

@@ -89,3 +89,21 @@ func TestSpentBudgetIsAnErrorAndNotAWait(t *testing.T) {
 	eventually(t, "the descriptor is given back", func() bool { return d.Used() == 0 })
 	mustAsk(t, c, "a.test.", Request{})
 }
+
+func TestEachUpstreamHasItsReserveWhenTheRestIsSpent(t *testing.T) {
+	t.Parallel()
+	const limit, upstreams = 8, 12
+	d := new(Descriptors)
+	d.SetLimit(limit)
+	d.SetReserve(2 * upstreams)
+	for range upstreams - 1 {
+		silent, _ := start(t)
+		hang(t, silent.Within(d), 0)
+	}
+	if used := d.Used(); used < limit || used > limit+2*(upstreams-1) {
+		t.Errorf("%d descriptors are in use", used)
+	}
+	c, _ := start(t)
+	mustAsk(t, c.Within(d), "healthy.test.", Request{})
+	mustAsk(t, c, "healthy.test.", Request{TCP: true})
+}

@@ -55,10 +55,12 @@ type Client struct {
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 
-	udp           udpSockets
-	toReader      chan *udpSocket
-	idleReaders   atomic.Int32
-	tcp           tcpPool
+	udp         udpSockets
+	toReader    chan *udpSocket
+	idleReaders atomic.Int32
+	tcp         tcpPool
+	// tcpRunning counts the requests of all lanes that have a descriptor.
+	tcpRunning    atomic.Int32
 	connector     connector
 	pooled, fresh [Classes]lane
 	// largeReplies has an element for each that is being read, or is with its caller.

@@ -100,7 +100,7 @@ func (l *lane) next(d *Descriptors) (next *queue) {
 // advance runs as many requests as there is room for. It needs l.mu.
 func (c *Client) advance(l *lane) {
 	for q := l.next(c.descriptors); q != nil && c.ctx.Err() == nil; q = l.next(c.descriptors) {
-		granted := c.descriptors.take(l.running)
+		granted := c.takeForTCP(l)
 		if !granted && l.running > 0 {
 			return // until one of those ends
 		}
@@ -119,12 +119,23 @@ func (c *Client) advance(l *lane) {
 	}
 }
 
+// takeForTCP takes a descriptor for the next request of l, if there is one for it.
+func (c *Client) takeForTCP(l *lane) bool {
+	first := c.tcpRunning.Add(1) == 1
+	if c.descriptors.take(l.running) || first && c.descriptors.takeReserved() {
+		return true
+	}
+	c.tcpRunning.Add(-1)
+	return false
+}
+
 // run makes the exchange, and then gives its place to the next.
 func (c *Client) run(ctx context.Context, l *lane, q *queue, req *tcpRequest) {
 	if reply, err := c.exchangeTCP(ctx, req); ctx.Err() == nil {
 		req.Done(reply, err, nil)
 	}
 	c.descriptors.release()
+	c.tcpRunning.Add(-1)
 	if req.releaseLarge != nil {
 		<-ctx.Done()
 		req.releaseLarge()

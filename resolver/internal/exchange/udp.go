@@ -177,7 +177,9 @@ func (s *udpSocket) worn() bool { return max(s.uses, len(s.pending)) >= udpSocke
 
 // openSocket returns one that is in no slot.
 func (c *Client) openSocket() (*udpSocket, error) {
-	if !c.descriptors.take(0) {
+	first := c.udp.slots == [udpSlots]*udpSocket{}
+	granted := c.descriptors.take(0) || first && c.descriptors.takeReserved()
+	if !granted {
 		return nil, ErrNoDescriptors
 	}
 	conn, err := c.dialer.DialUDP(c.ctx, "udp", c.source, c.addr)
