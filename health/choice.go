@@ -3,11 +3,19 @@ package health
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
-// class groups the servers that share a query's attempts; the lowest is used.
+// soleTries is how many network errors the only upstream is allowed. It may
+// be a ClusterIP, behind which the next socket finds another backend.
+const soleTries = MaxCopies
+
+// tooSlow is the round trip beyond which asking a quick replica again beats asking a Slow one.
+const tooSlow = 50 * time.Millisecond
+
+// rank groups the servers that share a query's attempts; the lowest is used.
 // Among servers that are down, tiers mean nothing: anyone who answers will do.
-func (s *server) class() Tier {
+func (s *server) rank() Tier {
 	if s.answering() {
 		return s.Tier
 	}
@@ -24,13 +32,11 @@ func (s *Set) primary() *server {
 	return nil
 }
 
-func (s *Set) isBackup(srv *server) bool { return s.ordered && srv != s.primary() }
-
 // first chooses the server for a first attempt.
 func (s *Set) first() *server {
 	var lead *server
 	for _, srv := range s.servers {
-		if !srv.looping && (lead == nil || cmp.Or(cmp.Compare(srv.class(), lead.class()), s.fitter(srv, lead)) < 0) {
+		if !srv.looping && (lead == nil || cmp.Or(cmp.Compare(srv.rank(), lead.rank()), s.fitter(srv, lead)) < 0) {
 			lead = srv
 		}
 	}
@@ -40,7 +46,7 @@ func (s *Set) first() *server {
 	// Smooth weighted rotation over the replicas that are as good as lead.
 	chosen, total := lead, 0.0
 	for _, srv := range s.servers {
-		if srv.class() == lead.class() && srv.State == lead.State {
+		if srv.rank() == lead.rank() && srv.State == lead.State {
 			srv.credit += srv.weight()
 			total += srv.weight()
 			if srv.credit > chosen.credit {
@@ -61,27 +67,45 @@ func (s *Set) fitter(a, b *server) int {
 	return cmp.Compare(a.State, b.State)
 }
 
-// pick chooses the server for a further attempt: within the best class, each in
-// turn. A Slow one sits out the first two rounds, unless the query is getting old.
+// pick chooses the server for a further attempt, within the best rank. Replicas take turns,
+// but the first hedge passes over one that is too slow to be of use.
 func (r *Race) pick() *server {
 	turn := func(s *server) int {
-		if s.State == Slow && r.retransmits == 0 {
+		switch {
+		case r.set.ordered && s.answering():
+			return 0
+		case s.State == Slow && s.RTT > tooSlow && len(r.attempts) == 1:
 			return 2*r.asked(s) + 3
 		}
 		return 2 * r.asked(s)
 	}
-	return r.choose(func(a, b *server) int {
-		return cmp.Or(cmp.Compare(a.class(), b.class()), cmp.Compare(turn(a), turn(b)), r.set.fitter(a, b))
+	srv := r.choose(func(a, b *server) int {
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(turn(a), turn(b)), r.set.fitter(a, b))
 	})
+	if srv != nil && srv.rank() > r.rankInProgress() {
+		return nil // the better ones have merely had all their copies
+	}
+	return srv
+}
+
+// rankInProgress is the best rank among the servers that have the query.
+func (r *Race) rankInProgress() Tier {
+	best := Lapsed + 1
+	for _, a := range r.attempts {
+		if a.open() && !r.exhausted(a.srv) {
+			best = min(best, a.srv.rank())
+		}
+	}
+	return best
 }
 
 // lastResort prefers a live server of any tier that has not been asked, since
 // the preferred ones may answer probes and nothing else.
 func (r *Race) lastResort(next *server) *server {
 	srv := r.choose(func(a, b *server) int {
-		return cmp.Or(cmp.Compare(r.asked(a), r.asked(b)), cmp.Compare(a.class(), b.class()))
+		return cmp.Or(cmp.Compare(r.asked(a), r.asked(b)), cmp.Compare(a.rank(), b.rank()))
 	})
-	if srv != nil && srv.answering() && r.asked(srv) == 0 {
+	if srv != nil && srv.answering() && r.asked(srv) == 0 && !r.FirstOnly {
 		return srv
 	}
 	return next
@@ -100,18 +124,12 @@ func (r *Race) choose(compare func(a, b *server) int) *server {
 	var best *server
 	for i := range servers {
 		srv := servers[(from+i)%len(servers)]
-		if !srv.looping && !r.exhausted(srv) && r.couldWin(srv) && (best == nil || compare(srv, best) < 0) {
+		worthAsking := !srv.looping && !r.exhausted(srv) && r.couldWin(srv) && r.copiesLeft(srv) > 0
+		if worthAsking && (best == nil || compare(srv, best) < 0) {
 			best = srv
 		}
 	}
 	return best
-}
-
-// outranked reports whether the best answer so far must wait for an earlier server.
-func (r *Race) outranked() bool {
-	return r.set.ordered && slices.ContainsFunc(r.set.servers, func(srv *server) bool {
-		return srv.answering() && r.couldWin(srv) && !r.exhausted(srv)
-	})
 }
 
 // couldWin reports whether an answer from srv would beat the best so far.

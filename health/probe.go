@@ -2,21 +2,39 @@ package health
 
 import (
 	"net/netip"
-	"slices"
 	"time"
+)
+
+const (
+	// probeRest keeps a stream of slow names from becoming a stream of probes.
+	probeRest   = 25 * time.Millisecond
+	maxProbeGap = time.Second
+	// quickMisses are the probes that follow one another without a gap when silence is to be
+	// judged quickly.
+	quickMisses = 3
+	// When no other server answers either, probes could only add to an overload. The first
+	// waits for stallSilence, which still allows a verdict at the end of longestPause.
+	stallSilence = 600 * time.Millisecond
+	// restedGap is the least time between the probes that are in no hurry.
+	restedGap = 200 * time.Millisecond
+	// quickReplies in a row show that a slow probe met only a pause.
+	quickReplies = 3
 )
 
 // Probe is a cheap query that the caller must send, to learn whether an upstream
 // is alive. Its reply is worth waiting for until [Deadline] has passed.
 type Probe struct {
 	To netip.AddrPort
-	// Question is one that was given to [Set.Start], or "" for the caller's
-	// standard probe. The two alternate while the upstream is not Up.
+	// Question is "" for the caller's standard probe. While the upstream is not Up, that
+	// alternates with the key of one that was given to [Set.Start], or else [SecondProbe].
 	Question string
 	// Retry is set when the probe before this one went unanswered.
 	Retry bool
 	Sent  time.Time
 }
+
+// SecondProbe stands for a question of the caller's that is unlike its standard probe.
+const SecondProbe = "second probe"
 
 // probeKind tells the standard probe from a client's question. A server may ignore
 // either or be slow with it, so it is judged by the kind that it does better at.
@@ -36,89 +54,215 @@ func (p Probe) kind() probeKind {
 
 // probeHistory is how a server has done with one kind of probe.
 type probeHistory struct {
-	rtts       [4]time.Duration // newest first
-	unanswered int              // sent since the last reply
+	rtt        time.Duration
+	unanswered int // sent since the last reply
 }
 
-func (h *probeHistory) ignored() bool { return h.rtts[0] == 0 || h.unanswered >= 2 }
+func (h *probeHistory) ignored() bool { return h.rtt == 0 || h.unanswered >= 2 }
 
-func (h *probeHistory) add(rtt time.Duration) {
-	copy(h.rtts[1:], h.rtts[:])
-	h.rtts[0], h.unanswered = max(rtt, time.Microsecond), 0
+// probing is how a server is probed.
+type probing struct {
+	// unsure is how many probes to send although nothing is owed.
+	unsure    int
+	probeSent time.Time
+	probeGap  time.Duration
+	lastKind  probeKind
+	kinds     [2]probeHistory
+	// peak is the longest that a probe has lately taken, which allows for jitter. quickRun
+	// counts the replies in a row that were far quicker.
+	peak     time.Duration
+	quickRun int
+
+	// known is a question that it should answer quickly, for the server that
+	// ignores the standard probe. It is borrowed if another server answered it.
+	known    string
+	borrowed bool
+	// knownSent is how often that has been sent without a reply.
+	knownSent int
+	// trial is a client's question that it is not being asked, since it is down.
+	trial string
 }
 
 // Probes returns the probes to send now, and when to call again; the zero time
 // means that nothing is planned. Call it also after [Set.Update],
 // [Set.SetLooping] and [Set.ProbeAnswered], and when a [Step] says so.
 func (s *Set) Probes(now time.Time) (due []Probe, next time.Time) {
+	sooner := func(at time.Time) {
+		if next.IsZero() || at.Before(next) {
+			next = at
+		}
+	}
 	for _, srv := range s.servers {
-		if !srv.probeDue.IsZero() && !now.Before(srv.probeDue) {
-			srv.probeDue = time.Time{}
-			srv.misses++
+		s.countMiss(srv, now)
+	}
+	for _, srv := range s.servers {
+		at, ok := s.downAt(srv)
+		if ok && now.Before(at) {
+			sooner(at)
+		} else if ok {
+			srv.down = true
 		}
 	}
 	s.judge()
 	for _, srv := range s.servers {
-		at := srv.probeDue
-		if at.IsZero() || srv.onTrial() {
-			var wanted bool
-			if at, wanted = s.nextProbe(srv); !wanted {
-				continue
-			}
-			if !now.Before(at) {
-				due = append(due, s.probe(srv, now))
-				at = srv.probeDue
-			}
+		if !srv.probeDue.IsZero() && !srv.onTrial() {
+			sooner(srv.probeDue)
+			continue
 		}
-		if next.IsZero() || at.Before(next) {
-			next = at
+		at, wanted := s.nextProbe(srv)
+		if wanted && now.Before(at) {
+			sooner(at)
+		} else if wanted {
+			due = append(due, s.probe(srv, now))
+			sooner(srv.probeDue)
 		}
 	}
 	return due, next
 }
 
+func (s *Set) countMiss(srv *server, now time.Time) {
+	if srv.probeDue.IsZero() || now.Before(srv.probeDue) {
+		return
+	}
+	srv.probeDue = time.Time{}
+	srv.misses++
+	if s.ordered || !srv.owes || srv.down {
+		return
+	}
+	// The replicas that a quiet node has not asked meanwhile may be as silent.
+	for _, other := range s.servers {
+		if !other.owes && !other.heard.After(srv.silentSince) && other.Tier == srv.Tier && !s.relieved(srv) {
+			other.owe(srv.silentSince)
+		}
+	}
+}
+
+// downAt is when a server that stays silent is down, if its probes already say so. Missed
+// probes alone are never enough: it may be ignoring their question.
+func (s *Set) downAt(srv *server) (time.Time, bool) {
+	switch {
+	case srv.down || !srv.owes || srv.misses < missesForDoubt:
+		return time.Time{}, false
+	case s.hasBackup(srv) && srv.sureSince.Add(surePause).After(srv.pauseEnd()):
+		return srv.sureSince.Add(surePause), true
+	case !s.ordered && srv.misses >= quickMisses && (srv.refused || s.relieved(srv)):
+		return srv.silentSince, true
+	}
+	return srv.pauseEnd(), true
+}
+
+// relieved reports whether another replica could take srv's load: it has been quick
+// while srv was not, or is held in reserve.
+func (s *Set) relieved(srv *server) bool {
+	for _, other := range s.servers {
+		quick := other.heardTimely.After(srv.silentSince) && other.responsive()
+		if other != srv && other.answering() && !other.owes && (quick || other.Tier > srv.Tier) {
+			return true
+		}
+	}
+	return false
+}
+
+// hurried reports whether srv's silence is to be judged quickly. One missed probe keeps new
+// queries from a replica, so only those that it holds are a reason for more.
+func (s *Set) hurried(srv *server) bool {
+	switch {
+	case srv.refused:
+		return true
+	case s.ordered:
+		return srv.owes && s.hasBackup(srv)
+	}
+	return s.relieved(srv) && (srv.misses == 0 || srv.queries >= backlog || s.inReserve(srv))
+}
+
+// checkBacklog has a server probed that has left several queries in a row unanswered,
+// although their class may allow them longer. It reports whether it has.
+func (s *Set) checkBacklog(srv *server, now time.Time) bool {
+	if srv.queries < backlog || srv.urgent || now.Sub(srv.silentSince) < s.wait(srv) {
+		return false
+	}
+	return (s.hasBackup(srv) || s.relieved(srv)) && srv.check(srv.silentSince, &s.checks, now)
+}
+
 func (s *server) onTrial() bool { return s.State == Down && s.trial != "" }
 
 func (s *Set) nextProbe(srv *server) (at time.Time, wanted bool) {
+	rested := srv.probeSent.Add(probeRest)
+	hurried := s.hurried(srv)
 	switch {
 	case srv.looping:
 		return at, false
-	case srv.misses > 0 && srv.misses < missesForDown:
+	case srv.onTrial(), srv.unsure > 0 && srv.misses == 0:
+		return rested, true
+	case hurried && srv.misses > 0 && srv.misses < quickMisses:
 		return srv.probeSent, true
-	case srv.onTrial(), srv.unsure > 0:
-		return srv.probeSent.Add(probeRest), true
 	case srv.State != Up:
 		return srv.probeSent.Add(srv.probeGap), true
+	case hurried && (srv.urgent || srv.refused || s.inReserve(srv)):
+		return later(rested, srv.silentSince.Add(srv.delay())), srv.owes
+	case hurried:
+		return later(rested, srv.silentSince.Add(max(restedGap, srv.delay()))), srv.owes
 	}
-	return srv.probeSent.Add(max(srv.delay(), probeRest)), srv.owes()
+	return later(rested, srv.silentSince.Add(max(stallSilence, srv.delay()))), srv.owes
+}
+
+// inReserve reports whether srv is the only replica of its tier that answers. No hedge can
+// then show that another would do better.
+func (s *Set) inReserve(srv *server) bool {
+	for _, other := range s.servers {
+		if other != srv && other.rank() <= srv.rank() {
+			return false
+		}
+	}
+	return !s.ordered
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }
 
 func (s *Set) probe(srv *server, now time.Time) Probe {
-	p, wait := Probe{To: srv.Addr, Retry: srv.misses > 0, Sent: now}, s.wait(srv)
-	std := &srv.kinds[standard]
-	switch {
-	case srv.onTrial():
-		p.Question = srv.trial
-	case srv.State != Up || srv.unsure > 0:
-		if srv.lastKind == standard {
-			p.Question = srv.known
-		}
-	case std.ignored() || std.rtts[0] > wait:
-		p.Question = srv.known
-	}
-	srv.lastKind, srv.trial = p.kind(), ""
+	wait := s.wait(srv)
+	p := Probe{To: srv.Addr, Question: srv.probeQuestion(wait), Retry: srv.misses > 0, Sent: now}
+	srv.lastKind = p.kind()
+	srv.trial = ""
 	srv.kinds[p.kind()].unanswered++
+	if p.Question == srv.known {
+		srv.knownSent++
+	}
 
 	if srv.State == Up {
-		srv.probeGap = minDelay
-	} else {
-		srv.probeGap = min(max(2*srv.probeGap, minDelay), maxProbeGap)
+		srv.probeGap = restedGap
+	} else if srv.State != Suspect || srv.misses >= quickMisses {
+		srv.probeGap = min(max(2*srv.probeGap, restedGap), maxProbeGap)
 	}
 	if srv.State == Down {
 		wait = min(wait, maxProbeGap)
 	}
-	srv.unsure, srv.probeSent, srv.probeDue = max(srv.unsure-1, 0), now, now.Add(wait)
+	if srv.sureSince.IsZero() {
+		srv.sureSince = now
+	}
+	srv.unsure = max(srv.unsure-1, 0)
+	srv.probeSent = now
+	srv.probeDue = now.Add(wait)
 	return p
+}
+
+func (s *server) probeQuestion(wait time.Duration) string {
+	std := &s.kinds[standard]
+	inDoubt := s.State != Up || s.unsure > 0
+	switch {
+	case s.onTrial():
+		return s.trial
+	case s.probeSent.IsZero(), inDoubt && s.lastKind != standard, !inDoubt && !std.ignored() && std.rtt <= wait:
+		return ""
+	case s.known == "" || s.knownSent >= MaxCopies-1:
+		return SecondProbe
+	}
+	return s.known
 }
 
 // ProbeAnswered records a reply to p, with any response code.
@@ -129,46 +273,47 @@ func (s *Set) ProbeAnswered(p Probe, now time.Time) {
 	}
 	rtt := now.Sub(p.Sent)
 	timely := rtt <= s.wait(srv)
-	this, other := &srv.kinds[p.kind()], &srv.kinds[1-p.kind()]
-	this.add(rtt)
-	peak := slices.Max(this.rtts[:])
-	if !other.ignored() {
-		rtt, peak = min(rtt, other.rtts[0]), min(peak, slices.Max(other.rtts[:]))
+	srv.kinds[p.kind()] = probeHistory{rtt: max(rtt, time.Microsecond)}
+	if other := &srv.kinds[1-p.kind()]; !other.ignored() {
+		rtt = min(rtt, other.rtt)
 	}
-	if peak > max(2*srv.peak, minDelay) {
-		srv.remeasure() // it may have been a passing stall
-	}
-	srv.peak = peak
 	// If the reply to a later message came first, this packet was slow, not the server.
-	overtaken := srv.heard.After(p.Sent)
+	overtaken := srv.answered.After(p.Sent)
 	if overtaken && !timely {
 		return
 	}
-	if timely && p.kind() == clients {
-		srv.known, srv.borrowed = p.Question, false
+	if timely && p.kind() == clients && p.Question != SecondProbe {
+		srv.setKnown(p.Question, false)
 	}
 	if !overtaken || rtt < srv.RTT {
 		srv.setRTT(rtt)
 	}
-	srv.replied(p.Sent)
-	srv.alive()
+	srv.replied(p.Sent, now, timely)
+	srv.forgetPause(rtt)
+	if rtt > max(2*srv.peak, minDelay) && s.hasBackup(srv) {
+		srv.unsure = quickReplies // it may have been a pause
+	}
+	srv.peak = max(rtt, srv.peak*3/4)
 	s.judge()
 }
 
-// remeasure asks for enough probes to replace all the times on record.
-func (s *server) remeasure() { s.unsure = len(s.kinds) * len(s.kinds[0].rtts) }
-
-// offer lets the ordered servers that are down be probed with a question that
-// goes to a backup: one that has lost the way to every other name may still know
-// its own. It reports whether there are any.
-func (s *Set) offer(question string, backup *server) (offered bool) {
-	for _, srv := range s.servers {
-		if !s.ordered || srv == backup {
-			break
-		}
-		srv.trial, offered = question, true
+// forgetPause drops the allowance for jitter once replies show that there is none.
+func (s *server) forgetPause(rtt time.Duration) {
+	if s.peak <= minDelay || rtt > s.peak/4 {
+		s.quickRun = 0
+		return
 	}
-	return offered
+	s.quickRun++
+	if s.quickRun == quickReplies {
+		s.peak = rtt
+		s.unsure = 0
+	}
+}
+
+func (s *server) setKnown(question string, borrowed bool) {
+	s.known = question
+	s.borrowed = borrowed
+	s.knownSent = 0
 }
 
 // learn notes that srv gave a good answer to question. The servers that might
@@ -176,19 +321,19 @@ func (s *Set) offer(question string, backup *server) (offered bool) {
 // is shown to a backup or a lower tier for the sake of a probe. It reports whether
 // there is a new reason to probe.
 func (s *Set) learn(srv *server, question string, timely bool) (probe bool) {
-	if srv.known == "" && srv.peak > minDelay {
-		srv.remeasure() // so far it could be the standard probe that is slow
+	if srv.known == "" && srv.peak > max(4*srv.RTT, minDelay) && s.hasBackup(srv) {
+		srv.unsure = 2 * quickReplies // so far it could be the standard probe that is slow
 		probe = true
 	}
 	if timely || srv.known == "" || srv.borrowed {
-		srv.known, srv.borrowed = question, false
+		srv.setKnown(question, false)
 	}
 	for _, other := range s.servers {
 		if other.Tier > srv.Tier || s.ordered && other == srv {
 			break
 		}
-		if other.known == "" || other.borrowed {
-			other.known, other.borrowed = question, true
+		if other != srv && (other.known == "" || other.borrowed || other.knownSent >= MaxCopies-1) {
+			other.setKnown(question, true)
 		}
 	}
 	return probe

@@ -39,7 +39,8 @@ func TestEveryRaceEndsInTimeAndOnlyAnAnswerWins(t *testing.T) {
 }
 
 func playRandomRace(t *testing.T, seed uint64, rng *rand.Rand, set *Set, start time.Time) time.Time {
-	now, race := start, set.Start("question", start)
+	now, race := start, set.Start(Question{Key: "question", Class: Class(rng.IntN(int(Classes))), Repeat: rng.IntN(2) == 0}, start)
+	copies := make(map[*server]int)
 	var outcomes []Outcome
 	var probes []Probe
 	for range 10000 {
@@ -50,17 +51,19 @@ func playRandomRace(t *testing.T, seed uint64, rng *rand.Rand, set *Set, start t
 		step := race.Next(now)
 		switch step.Action {
 		case Accept:
-			if outcomes[step.Attempt] != Answered {
+			if !outcomes[step.Attempt].Good() {
 				t.Fatalf("seed %d: outcome %d won", seed, outcomes[step.Attempt])
 			}
 			return now
 		case GiveUp:
-			if slices.Contains(outcomes, Answered) {
+			if slices.ContainsFunc(outcomes, Outcome.Good) {
 				t.Fatalf("seed %d: gave up with an answer in hand", seed)
 			}
 			return now
 		case First, Hedge, Failover:
-			if srv := find(set.servers, step.To); srv == nil || srv.looping || step.Attempt != len(outcomes) || step.Attempt >= maxAttempts {
+			srv := find(set.servers, step.To)
+			copies[srv]++
+			if srv == nil || srv.looping || copies[srv] > MaxCopies || step.Attempt != len(outcomes) || step.Attempt >= maxAttempts {
 				t.Fatalf("seed %d: bad step %+v", seed, step)
 			}
 			outcomes = append(outcomes, Continuing)
@@ -85,7 +88,7 @@ func playRandomRace(t *testing.T, seed uint64, rng *rand.Rand, set *Set, start t
 		case event < 5 && len(probes) > 0:
 			set.ProbeAnswered(probes[rng.IntN(len(probes))], now)
 		case outcomes[i] == Continuing:
-			outcomes[i] = Outcome(rng.IntN(4))
+			outcomes[i] = Outcome(rng.IntN(int(Unreachable) + 1))
 			race.Record(i, outcomes[i], now)
 		}
 	}

@@ -9,16 +9,13 @@ const (
 	minDelay     = 10 * time.Millisecond
 	unknownDelay = 25 * time.Millisecond
 	maxDelay     = 3 * time.Second
-	// minOrderedWait stretches the verdict on an ordered server to 60 ms, since
-	// wrongly calling it silent lets a backup's different answer through.
-	minOrderedWait = 20 * time.Millisecond
-	// probeRest keeps a stream of slow names from becoming a stream of probes.
-	probeRest     = 25 * time.Millisecond
-	maxProbeGap   = time.Second
-	missesForDown = 3
 	// longestPause is how long a healthy server may be silent, as when it is throttled.
-	// One that is down is avoided much sooner, but not yet given up on.
+	// A replica that others can stand in for is avoided much sooner, but not yet given up on.
 	longestPause = 900 * time.Millisecond
+	// surePause is how much of that silence must follow a message that was not merely slow.
+	surePause = 810 * time.Millisecond
+	// backlog is how many unanswered queries in a row are unlikely all to be slow names.
+	backlog = 4
 )
 
 // State is the verdict on an upstream.
@@ -29,7 +26,7 @@ const (
 	Up      State = iota // answering, or not yet known not to be
 	Slow                 // far slower than the best replica of its tier
 	Suspect              // missed its latest probe
-	Down                 // missed three probes in a row, and a query
+	Down                 // missed a query, and the probes that followed
 	Looping              // sends our queries back to us
 	Removed              // dropped by its source; seen only in a change
 )
@@ -56,7 +53,7 @@ func (s Status) Why() string {
 	case s.State == Suspect:
 		why = "a probe went unanswered"
 	case s.State == Down:
-		why = "three probes in a row and a query went unanswered"
+		why = "a query and the probes after it went unanswered"
 	case s.State == Looping:
 		why = "it forwards our queries back to us"
 	case s.State == Removed:
@@ -73,40 +70,40 @@ func (s Status) Why() string {
 type server struct {
 	Status
 	looping bool
-	// epoch changes whenever the server goes down or comes back, which is when
-	// the queries sent to it so far are written off.
-	epoch int
+	silence
 
-	// Send times of the newest message that it answered, and of the newest
-	// query that it was late with.
-	heard, owed time.Time
-	// silentSince is the send time of the first query that it owes.
-	silentSince time.Time
+	// heard is when it last replied, and heardTimely when it last did so in good time.
+	heard, heardTimely time.Time
+	// answered is the send time of the newest message that it has replied to.
+	answered time.Time
 
 	// score is the recent share of its races that it did not lose to a later
 	// attempt, and credit is its turn in the weighted rotation.
 	score, credit float64
 
-	misses int
-	// unsure is how many probes to send although nothing is owed.
-	unsure    int
-	probeSent time.Time
-	probeDue  time.Time // when the latest probe counts as missed; zero once settled
-	probeGap  time.Duration
-	lastKind  probeKind
-	kinds     [2]probeHistory
-	// peak is the longest that a probe has lately taken, of the quicker kind.
-	peak time.Duration
-
-	// known is a question that it should answer quickly, for the server that
-	// ignores the standard probe. It is borrowed if another server answered it.
-	known    string
-	borrowed bool
-	// trial is a client's question that it is not being asked, since it is down.
-	trial string
+	probing
 }
 
-// delay is how long a query may go unanswered before it is late.
+// silence is what has been sent to a server since it last replied.
+type silence struct {
+	// silentSince is when the first query was sent, and sureSince when the first message
+	// was that cannot just be slow: a probe, or the query that completed a backlog.
+	silentSince, sureSince time.Time
+	queries                int
+	// owes means that one of them is late.
+	owes bool
+	// urgent asks for a probe at once. If that was a guess, paidBy has paid for it.
+	urgent bool
+	paidBy *wasteBudget
+	// refused means that there has been a network error, so probes can burden nobody.
+	refused bool
+
+	misses   int
+	probeDue time.Time // when the latest probe counts as missed; zero once settled
+	down     bool
+}
+
+// delay is how long even a quick name may go unanswered before it is late.
 func (s *server) delay() time.Duration {
 	if s.RTT == 0 {
 		return unknownDelay
@@ -114,44 +111,79 @@ func (s *server) delay() time.Duration {
 	return min(max(2*s.RTT, minDelay), maxDelay)
 }
 
-// owes reports whether it is late with a query and has answered nothing since.
-func (s *server) owes() bool { return s.owed.After(s.heard) }
-
 // pauseEnd is when its silence becomes an outage.
 func (s *server) pauseEnd() time.Time { return s.silentSince.Add(longestPause) }
 
 // pausing reports whether it is down, but may only have paused.
 func (s *server) pausing(now time.Time) bool { return s.State == Down && now.Before(s.pauseEnd()) }
 
-func (s *server) late(sent time.Time) {
-	if !s.owes() {
+// mayAnswer reports whether it is answering, or has been silent for less than patience.
+func (s *server) mayAnswer(now time.Time, patience time.Duration) bool {
+	return s.answering() || s.State != Looping && now.Sub(s.silentSince) < patience
+}
+
+// responsive reports whether it has shown room for more: its last reply came in good time.
+func (s *server) responsive() bool {
+	return s.misses == 0 && !s.owes && !s.heard.IsZero() && s.heard.Equal(s.heardTimely)
+}
+
+// sending notes a query.
+func (s *server) sending(now time.Time) {
+	s.queries++
+	if s.silentSince.IsZero() {
+		s.silentSince = now
+	}
+	if s.queries == backlog && s.sureSince.IsZero() {
+		s.sureSince = now
+	}
+}
+
+// owe notes that a query is late.
+func (s *server) owe(sent time.Time) {
+	s.owes = true
+	switch {
+	case !s.silentSince.IsZero():
+	case sent.After(s.heard):
 		s.silentSince = sent
-	}
-	if sent.After(s.owed) {
-		s.owed = sent
-	}
-}
-
-func (s *server) replied(sent time.Time) {
-	if sent.After(s.heard) {
-		s.heard = sent
+	default:
+		s.silentSince = s.heard
 	}
 }
 
-func (s *server) alive() {
-	s.misses = 0
-	s.probeDue = time.Time{}
+// check asks for a probe on a guess, and reports whether that is news and could be paid for.
+func (s *server) check(sent time.Time, from *wasteBudget, now time.Time) bool {
+	if s.urgent || s.down || !from.take(now) {
+		return false
+	}
+	s.owe(sent)
+	s.urgent = true
+	s.paidBy = from
+	return true
+}
+
+// replied notes a reply of any kind to the message that was sent at sent.
+func (s *server) replied(sent, now time.Time, timely bool) {
+	if s.paidBy != nil && s.misses >= missesForDoubt {
+		s.paidBy.refund(1)
+	}
+	s.silence = silence{}
+	s.heard = now
+	if timely {
+		s.heardTimely = now
+	}
+	if sent.After(s.answered) {
+		s.answered = sent
+	}
 }
 
 func (s *server) setRTT(rtt time.Duration) { s.RTT = max(rtt, time.Microsecond) }
 
-// verdict is its state, slowness aside. Missed probes alone never make it Down:
-// it may be ignoring their question.
+// verdict is its state, slowness aside.
 func (s *server) verdict() State {
 	switch {
 	case s.looping:
 		return Looping
-	case s.misses >= missesForDown && (s.State == Down || s.owes()):
+	case s.down:
 		return Down
 	case s.misses > 0:
 		return Suspect

@@ -7,16 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// Hedges around a live server may add a fifth to the first attempts. The
-	// budget is counted in fifths.
-	hedgeCost  = 5
-	hedgeBurst = 50 * hedgeCost
-	// refundGap is the least average time between the hedges that are refunded.
-	refundGap = 40 * time.Millisecond
-	// A replica is Slow at twice the best one's round trip plus this.
-	slowMargin = 8 * time.Millisecond
-)
+// A replica is Slow at twice the best one's round trip plus this.
+const slowMargin = 8 * time.Millisecond
 
 // Set is a group of upstreams that serve the same zones. Replicas are equal:
 // load is spread over them and the first good answer wins. Ordered upstreams may
@@ -24,16 +16,19 @@ const (
 type Set struct {
 	servers []*server // by tier, then as given
 	ordered bool
-	budget  int
-	// refunded is the time up to which refunds have been used.
-	refunded time.Time
-	changed  func(was, now Status)
+	classes [Classes]class
+	// checks and repeatChecks pay for the probes that are sent on a guess.
+	checks, repeatChecks wasteBudget
+	credit               credit
+	// heard is when any of them last replied to a query.
+	heard   time.Time
+	changed func(was, now Status)
 }
 
 // NewSet returns an empty set. It calls changed whenever an upstream's state or
 // tier changes; a new upstream was Removed.
 func NewSet(changed func(was, now Status)) *Set {
-	return &Set{budget: hedgeBurst, changed: changed}
+	return &Set{changed: changed}
 }
 
 // Update replaces the members, keeping what is known of those that stay. Of two
@@ -49,7 +44,7 @@ func (s *Set) Update(upstreams []Upstream, ordered bool) {
 		u.Tier = min(u.Tier, Lapsed)
 		srv := find(old, u.Addr)
 		if srv == nil {
-			srv = &server{Status: Status{Upstream: u, State: Removed}, score: 1, unsure: 1}
+			srv = &server{Status: Status{Upstream: u, State: Removed}, score: 1, probing: probing{unsure: 1}}
 			s.setState(srv, Up)
 		}
 		was := srv.Status
@@ -58,6 +53,9 @@ func (s *Set) Update(upstreams []Upstream, ordered bool) {
 			s.changed(was, srv.Status)
 		}
 		s.servers = append(s.servers, srv)
+	}
+	if len(s.servers) > 1 {
+		s.credit = credit{}
 	}
 	for _, srv := range old {
 		if find(s.servers, srv.Addr) == nil {
@@ -70,8 +68,9 @@ func (s *Set) Update(upstreams []Upstream, ordered bool) {
 // SetLooping stops or resumes all use of an upstream.
 func (s *Set) SetLooping(addr netip.AddrPort, looping bool) {
 	if srv := find(s.servers, addr); srv != nil && srv.looping != looping {
-		srv.looping, srv.unsure = looping, 1
-		srv.alive()
+		srv.looping = looping
+		srv.unsure = 1
+		srv.silence = silence{}
 		s.judge()
 	}
 }
@@ -98,8 +97,9 @@ func find(servers []*server, addr netip.AddrPort) *server {
 func (s *Set) judge() {
 	var best [Lapsed + 1]time.Duration
 	for _, srv := range s.servers {
-		// A server that is quick only at failing sets no standard.
-		if srv.verdict() == Up && srv.RTT > 0 && srv.score > 0.5 && (best[srv.Tier] == 0 || srv.RTT < best[srv.Tier]) {
+		// A server that is quick only at failing, or that was quick only once, sets no standard.
+		exemplary := srv.verdict() == Up && srv.RTT > 0 && srv.score > 0.5 && srv.responsive()
+		if exemplary && (best[srv.Tier] == 0 || srv.RTT < best[srv.Tier]) {
 			best[srv.Tier] = srv.RTT
 		}
 	}
@@ -119,7 +119,6 @@ func (s *Set) setState(srv *server, state State) {
 	was, wasAnswering := srv.Status, srv.answering()
 	srv.State = state
 	if srv.answering() != wasAnswering {
-		srv.epoch++
 		srv.borrowed = true // its own question may be what it cannot answer
 	}
 	s.changed(was, srv.Status)
@@ -132,27 +131,4 @@ func (s *Set) wait(srv *server) time.Duration {
 		return max(wait, minOrderedWait)
 	}
 	return wait
-}
-
-// spend takes one hedge from the budget. A query's first hedge rescues a lost
-// packet, while later ones mostly chase a slow name, so they leave half of the
-// burst alone.
-func (s *Set) spend(first bool) bool {
-	if s.budget < hedgeCost || !first && s.budget < hedgeBurst/2 {
-		return false
-	}
-	s.budget -= hedgeCost
-	return true
-}
-
-// refund returns the hedges that got past silent flows to a sole upstream. It may
-// be a ClusterIP with a dead backend, where a quiet node needs more hedges than its
-// queries earn. The rate is low, since the cause may as well be overload.
-func (s *Set) refund(hedges int, now time.Time) {
-	if now.Sub(s.refunded) > time.Second {
-		s.refunded = now.Add(-time.Second)
-	}
-	hedges = min(hedges, int(now.Sub(s.refunded)/refundGap))
-	s.refunded = s.refunded.Add(time.Duration(hedges) * refundGap)
-	s.budget = min(s.budget+hedges*hedgeCost, hedgeBurst)
 }

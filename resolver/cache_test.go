@@ -250,7 +250,9 @@ func TestPrefetchNeverSpoilsAGoodAnswer(t *testing.T) {
 				s.want("a.test.", "192.0.2.1 3", 0)
 				time.Sleep(10 * ms)
 			}
-			s.wantAsked(1, 1)
+			if n := s.net[1].Asked(); n < 1 || n > 2 { // the second would be without EDNS
+				s.Errorf("the backup was asked %d times", n)
+			}
 		})
 	}
 }

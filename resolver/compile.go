@@ -32,6 +32,8 @@ type block struct {
 	summaries []*errorlog.Summary
 	rewrites  []rewrite.Rule
 	nsid      wire.Options
+	// verbatim means that a forward is [Forward.Verbatim].
+	verbatim  bool
 	hostsFile *hostsFile // may be nil
 	// initial is the local data, from when it is compiled until it is in force.
 	initial *local
@@ -87,6 +89,7 @@ func (r *Resolver) compile(c Config) ([]*block, map[netip.AddrPort][]*route, err
 		if b.state == nil {
 			b.state = newState(b, &z)
 		}
+		b.verbatim = slices.ContainsFunc(config.Forwards, func(f Forward) bool { return f.Verbatim })
 		b.compilePlugins(&z)
 		blocks = append(blocks, b)
 	}

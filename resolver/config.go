@@ -121,6 +121,10 @@ type Forward struct {
 	// matches, if there is one. NextOnNoData does so for an empty NOERROR.
 	Next         []int
 	NextOnNoData bool
+	// Verbatim makes us invisible while the first of ordered upstreams is alive: it gets
+	// each client's own packet, and its reply goes back unchanged. The cache and the other
+	// upstreams only stand in for it.
+	Verbatim bool
 	// SourceAddr, if valid, is the address that queries are sent from.
 	SourceAddr netip.Addr
 }

@@ -62,6 +62,7 @@ func (d *detour) Reply(to *listen.Client, render func([]byte) []byte) {
 func (req *request) suspend() *request {
 	outer := *req
 	outer.client.Burst = nil
+	outer.packet = nil
 	if outer.detour == nil {
 		outer.detour = &detour{client: outer.client, query: req.Query}
 		outer.client.Path = outer.detour
@@ -93,7 +94,7 @@ func (d *DNS64) replaces(aaaa *wire.Answer, took time.Duration) bool {
 		return false
 	case wire.Failure:
 		return took <= dns64Patience
-	case wire.Denial, wire.Uncacheable:
+	case wire.Denial, wire.DenialWithoutSOA:
 	}
 	return aaaa.Rcode() != dns.RcodeNameError
 }

@@ -204,7 +204,7 @@ func FuzzEditedReply(f *testing.F) {
 	}
 	edits := []rewrite.Edit{{Change: rewrite.Suffix(".", ".longer."), Owners: true, Values: true}}
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		if !wire.Matches(key.Request(true), packet) {
+		if !wire.Matches(key.Request(wire.Standard), packet) {
 			return
 		}
 		a, err := wire.NewAnswer(key, packet)

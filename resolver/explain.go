@@ -190,7 +190,7 @@ func (r *Resolver) cachedReply(held cache.Held, edits []rewrite.Edit) *CachedRep
 }
 
 func (r *Resolver) askSelf(addr netip.AddrPort, key wire.Key) (*dns.Msg, error) {
-	packet, err := r.Exchange(addr, key.Request(true))
+	packet, err := r.Exchange(addr, key.Request(wire.Standard))
 	if err != nil {
 		return nil, err
 	}

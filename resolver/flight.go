@@ -2,21 +2,28 @@ package resolver
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/resolver/internal/burst"
 	"github.com/keeldns/keeldns/resolver/internal/cache"
 	"github.com/keeldns/keeldns/resolver/internal/race"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
+// maxPrivate bounds the flights for one question that are each for one client. Further
+// clients share one, which is also what ends a forwarding loop.
+const maxPrivate = 64
+
 // flight is one question on its way upstream, for however many clients. It is the
 // [race.Asker] of its races: one, unless a forward passes the question on.
 type flight struct {
 	key   wire.Key
+	class health.Class
 	block *block
 	store *cache.Cache // nil if the name is not cached
 	// home is the forward that lists it, and asking the one whose turn it is.
@@ -24,17 +31,40 @@ type flight struct {
 	client       netip.Addr
 	tcp          bool
 	start        time.Duration
+	// verbatim is the client's own query, if that is what upstream gets.
+	verbatim []byte
+	// private means that nobody may join it, since the answer may be for one client alone.
+	private bool
 	// backup is set once the question has rested on a backup's word.
 	backup bool
+	// reported is set in overtime, once its waiters have been failed.
+	reported bool
+	ticket   race.Ticket
 
-	// These are guarded by home.mu.
+	// These are guarded by the mutex of the resolver's admission.
 	waiters []*request
 	first   [1]*request // most flights need no more
+	// queue is nil once it no longer counts.
+	queue        *queue
+	older, newer *flight
+	listed       bool
 	// stalled means that the waiters have had a stale answer, as will newcomers.
 	stalled bool
+	// meanwhile, unless nil, is what newcomers get instead of waiting.
+	meanwhile *interim
 	// flushed means that its answer may be from before a flush, so is not to be kept.
 	flushed bool
 }
+
+// interim is an answer for the clients of a flight that is delayed.
+type interim struct {
+	cache.Hit
+	from origin
+	// udpOnly is for part of an answer, which is no use to a client that has come over TCP.
+	udpOnly bool
+}
+
+func (i *interim) suits(req *request) bool { return i != nil && (!i.udpOnly || !req.client.TCP) }
 
 // spareRequests holds *request, for the copies that wait, and spareFlights *flight.
 var spareRequests, spareFlights sync.Pool
@@ -46,13 +76,15 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 	if f == nil || f.pool.CameBack(key) {
 		return req.answerCode(out, dns.RcodeServerFailure)
 	}
-	launch, waiting := f.board(req, key, stale.Answer != nil)
+	launch, instead, waiting := f.join(req, key, stale.Answer != nil)
 	if launch != nil {
 		launch.ask(f, req.client.Burst)
 	}
 	switch {
 	case waiting:
 		return nil
+	case instead != nil:
+		return req.answer(out, instead.Hit, instead.from)
 	case stale.Answer != nil:
 		return req.answer(out, stale, fromCache)
 	}
@@ -60,38 +92,51 @@ func (req *request) miss(out []byte, stale cache.Hit) []byte {
 	return req.answerCode(out, dns.RcodeServerFailure)
 }
 
-// board puts a copy of req on the flight for key, unless there is no room or it is
-// better off with its stale answer. If that flight is new, the caller must launch it.
-func (f *forward) board(req *request, key wire.Key, hasStale bool) (launch *flight, waiting bool) {
-	crowd, client := &req.endpoint.resolver.crowd, req.client.Addr.Addr()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	fl := f.flights[key]
-	if fl != nil && fl.stalled && hasStale {
-		return nil, false
+// join puts a copy of req on a flight for key, unless there is no room or it is better off
+// with another answer. If that flight is new, the caller must launch it.
+func (f *forward) join(req *request, key wire.Key, hasStale bool) (launch *flight, instead *interim, waiting bool) {
+	a := &req.endpoint.resolver.admission
+	class := race.ClassOf(key)
+	store := req.route.block.cacheFor(req.Name())
+	private := f.verbatim || store == nil || !store.Keeps(req.Name(), cache.Success)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	private = private && f.private[key] < maxPrivate
+	var fl *flight
+	if !private {
+		fl = f.flights[key]
 	}
-	if limit := f.limitReached(client, fl == nil, crowd); limit != hasRoom {
-		req.counts.overloaded[limit].Add(1)
-		return nil, false
+	switch {
+	case fl == nil:
+	case fl.meanwhile.suits(req):
+		return nil, fl.meanwhile, false
+	case fl.stalled && hasStale:
+		return nil, nil, false
+	}
+	if !a.makeRoom(req, f.queueFor(class), fl) {
+		return nil, nil, false
 	}
 	if fl == nil {
-		fl = f.newFlight(req, key)
+		fl = f.newFlight(req, key, class, private)
 		launch = fl
 	} else if len(fl.waiters) > 0 {
 		req.counts.coalesced.Add(1)
 	}
+	fl.add(req.keep())
+	return launch, nil, true
+}
+
+// keep returns a copy of req that is owed a reply.
+func (req *request) keep() *request {
 	waiter, _ := spareRequests.Get().(*request)
 	if waiter == nil {
 		waiter = new(request)
 	}
 	*waiter = *req
+	waiter.packet = nil
 	waiter.client = req.client.Keep()
 	waiter.endpoint.waiting.Add(1)
-	fl.waiters = append(fl.waiters, waiter)
-	f.waiters++
-	f.byClient[client]++
-	crowd.add(client, 1)
-	return launch, true
+	return waiter
 }
 
 // refresh fetches req's answer again, with nobody waiting for it.
@@ -104,120 +149,81 @@ func (req *request) refresh() {
 	}
 }
 
-// refreshFlight returns a new flight for req, unless there is one or room is short.
+// refreshFlight returns a new flight for req, unless there is one or half of the room is
+// taken: the rest is for those who wait.
 func (f *forward) refreshFlight(req *request) *flight {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.flights[wire.Key(req.Key())] != nil || 2*len(f.flights) >= f.limit || req.endpoint.resolver.crowd.dense(f.limit) {
-		return nil // the rest is for those who wait
+	a := &req.endpoint.resolver.admission
+	key := wire.Key(req.Key())
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if f.flights[key] != nil || !a.hasRoom(f, 2) {
+		return nil
 	}
-	return f.newFlight(req, wire.Key(req.Key()))
+	return f.newFlight(req, key, race.ClassOf(key), false)
 }
 
-// newFlight needs f.mu.
-func (f *forward) newFlight(req *request, key wire.Key) *flight {
+// newFlight needs the admission's mutex, as do add and unlist.
+func (f *forward) newFlight(req *request, key wire.Key, class health.Class, private bool) *flight {
 	b := req.route.block
 	fl, _ := spareFlights.Get().(*flight)
 	if fl == nil {
 		fl = new(flight)
 	}
-	*fl = flight{key: key, block: b, store: b.cacheFor(req.Name()), home: f, client: req.client.Addr.Addr(), tcp: req.client.TCP, start: req.start}
+	*fl = flight{
+		key: key, class: class, block: b, store: b.cacheFor(req.Name()), home: f,
+		client: req.client.Addr.Addr(), tcp: req.client.TCP, start: req.start, private: private, listed: true,
+	}
 	fl.waiters = fl.first[:0]
-	f.flights[key] = fl
-	b.resolver.crowd.flights.Add(1)
+	if private {
+		f.private[key]++
+	} else {
+		f.flights[key] = fl
+	}
+	if private && f.verbatim && req.detour == nil {
+		fl.verbatim = slices.Clone(req.packet)
+	}
+	b.resolver.admission.admit(fl, f.queueFor(class))
 	b.resolver.background.Add(1)
 	return fl
 }
 
+func (fl *flight) add(waiter *request) {
+	fl.waiters = append(fl.waiters, waiter)
+	fl.block.resolver.admission.count(fl.queue, waiter, 1)
+}
+
+// unlist leaves the next client with fl's question to start a flight of its own.
+func (f *forward) unlist(fl *flight) {
+	switch {
+	case !fl.listed:
+	case !fl.private:
+		delete(f.flights, fl.key)
+	case f.private[fl.key] > 1:
+		f.private[fl.key]--
+	default:
+		delete(f.private, fl.key)
+	}
+	fl.listed = false
+}
+
 func (fl *flight) ask(f *forward, b *burst.Burst) {
+	r := fl.block.resolver
 	manner := f.manner(fl.tcp)
+	manner.Class = fl.class
 	manner.Client = fl.client
+	manner.Ticket = &fl.ticket
+	manner.Verbatim = fl.verbatim
+	manner.Overtime = fl.store != nil || fl.verbatim != nil
 	if c := fl.block.config.Cache; c != nil && c.VerifyStale {
 		manner.Patience = c.VerifyTimeout
 	}
+	if fl.store != nil && f.pool.HasBackups() {
+		previous, _ := fl.store.Previous([]byte(fl.key), r.now())
+		manner.Previous = previous.Answer
+	}
 	if fl.asking != nil {
-		manner.Spent = fl.block.resolver.now() - fl.start
+		manner.Spent = r.now() - fl.start
 	}
 	fl.asking = f
 	f.pool.Start(fl.key, manner, fl, b)
-}
-
-// Stalled gives the waiters a stale answer, if there is one.
-func (fl *flight) Stalled() {
-	if hit, ok := fl.cachedInstead(); ok {
-		reply(fl.take(false), hit, fromCache, nil)
-	}
-}
-
-// Landed caches the result and answers the waiters, or asks the next forward.
-func (fl *flight) Landed(result race.Result, b *burst.Burst) {
-	fl.backup = fl.backup || result.Backup
-	if next := fl.asking.passTo(fl.key, result); next != nil {
-		fl.ask(next, b)
-		return
-	}
-	r := fl.block.resolver
-	defer r.background.Done()
-	hit, from := cache.Hit{Answer: result.Answer, TTL: wire.OwnTTLs}, fromUpstream
-	if fl.store != nil {
-		hit.TTL = fl.store.Store(fl.key, result.Answer, fl.backup, r.now())
-		fl.block.overrule(fl.key)
-	}
-	if result.Err != nil {
-		if old, ok := fl.cachedInstead(); ok {
-			hit, from = old, fromCache
-		}
-		fl.block.failed(fl.key, fl.asking.poolKey.String(), result.Err)
-	}
-	r.crowd.flights.Add(-1)
-	waiters := fl.take(true)
-	if fl.flushed && fl.store != nil { // a later flush finds the answer in the cache
-		fl.store.FlushName(fl.key.Owner())
-	} else if !fl.backup {
-		fl.block.handOn(fl.key, result.Answer)
-	}
-	if len(waiters) > 1 && fl.store != nil { // upstream has shuffled only once for them all
-		held, _ := fl.store.Peek([]byte(fl.key), r.now())
-		hit.Rotate = held.Rotate
-	}
-	reply(waiters, hit, from, b)
-	spareFlights.Put(fl)
-}
-
-// cachedInstead is a good answer from the cache, for want of one from upstream.
-func (fl *flight) cachedInstead() (cache.Hit, bool) {
-	if fl.store == nil {
-		return cache.Hit{}, false
-	}
-	hit := fl.store.Lookup([]byte(fl.key), fl.block.resolver.now())
-	return hit, hit.Answer != nil && hit.Answer.Kind != wire.Failure
-}
-
-// take removes the waiters from a flight, which has either landed or stalled.
-func (fl *flight) take(landed bool) []*request {
-	f := fl.home
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	waiters := fl.waiters
-	fl.waiters, fl.stalled = nil, true
-	if landed {
-		delete(f.flights, fl.key)
-	}
-	f.waiters -= len(waiters)
-	for _, w := range waiters {
-		client := w.client.Addr.Addr()
-		fl.block.resolver.crowd.add(client, -1)
-		if f.byClient[client]--; f.byClient[client] == 0 {
-			delete(f.byClient, client)
-		}
-	}
-	return waiters
-}
-
-func reply(waiters []*request, hit cache.Hit, from origin, b *burst.Burst) {
-	for _, w := range waiters {
-		w.client.Burst = b
-		w.deliver(hit, from)
-		spareRequests.Put(w)
-	}
 }

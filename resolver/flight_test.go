@@ -1,9 +1,7 @@
 package resolver
 
 import (
-	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/miekg/dns"
@@ -13,7 +11,7 @@ import (
 )
 
 func TestIdenticalMissesBecomeOneAndEachGetsItsOwnReply(t *testing.T) {
-	play(t, func(b *Block) { b.Cache = nil }, servers(dnstest.After(ms, one)), func(s *stage) {
+	play(t, nil, servers(dnstest.After(ms, one)), func(s *stage) {
 		queries := []*dns.Msg{question("a.test.", dns.TypeA), question("A.TEST.", dns.TypeA), new(dns.Msg).SetQuestion("a.Test.", dns.TypeA)}
 		var replies []func() result
 		for i, query := range queries {
@@ -71,66 +69,6 @@ func TestUpstreamProtocol(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestOneClientCannotFillAZone(t *testing.T) {
-	slow := func(q dnstest.Query) *dns.Msg {
-		if q.Name()[0] == 'j' {
-			return nil
-		}
-		return one(q)
-	}
-	for _, junk := range []func(int) string{
-		func(i int) string { return fmt.Sprintf("junk%d.test.", i) },
-		func(int) string { return "junk.test." },
-	} {
-		play(t, func(b *Block) { b.Forwards[0].MaxConcurrent = 100 }, servers(slow), func(s *stage) {
-			for i := range 1000 {
-				s.send(question(junk(i), dns.TypeA), client(1))
-			}
-			s.want("junk-more.test.", "SERVFAIL", 0)
-			if got := gist(s.send(question("good.test.", dns.TypeA), client(2))().Msg); got != "192.0.2.1 30" {
-				s.Errorf("another client got %s", got)
-			}
-			s.want("good.test.", "192.0.2.1 30", 0)
-			s.wantMetric(0, "keeldns_overloaded_total", "bound=zone")
-
-			time.Sleep(5 * time.Second)
-			synctest.Wait()
-			if f := s.blocks[0].forwards[0]; len(f.flights)+len(f.byClient)+f.waiters != 0 {
-				s.Errorf("left behind: %d flights, %d clients, %d waiters", len(f.flights), len(f.byClient), f.waiters)
-			}
-		})
-	}
-}
-
-func TestOneClientHoldsLittleMoreInManyZonesThanInOne(t *testing.T) {
-	play(t, nil, servers(dnstest.After(100*ms, one)), func(s *stage) {
-		zones := []string{"a.", "b.", "c."}
-		var blocks []Block
-		for _, zone := range zones {
-			s.SetUpstreams(zone, s.net.Upstreams(), false)
-			blocks = append(blocks, testBlock(zone, stageAddr))
-		}
-		s.load(blocks...)
-		for _, zone := range zones {
-			for i := range 1000 {
-				s.send(question(fmt.Sprintf("junk%d.%s", i, zone), dns.TypeA), client(1))
-			}
-		}
-		for i := range 200 { // another client's burst is not held to that share
-			s.send(question(fmt.Sprintf("burst%d.c.", i), dns.TypeA), client(2))
-		}
-		s.wantMetric(3000-750-2*62, "keeldns_overloaded_total", "bound=client")
-		if got := gist(s.send(question("good.c.", dns.TypeA), client(2))().Msg); got != "192.0.2.1 30" {
-			s.Errorf("another client got %s", got)
-		}
-		time.Sleep(5 * time.Second)
-		synctest.Wait()
-		if s.crowd.flights.Load() != 0 || len(s.crowd.waiting) != 0 {
-			s.Error("the crowd has not gone")
-		}
-	})
 }
 
 func TestMaxConcurrentRefusesQuicklyOrServesStale(t *testing.T) {

@@ -22,7 +22,7 @@ const (
 	addressMemory = 240 * kib
 	forwardMemory = kib
 	// upstreamsMemory is a list of a few upstreams, with their sockets and series.
-	upstreamsMemory = 24 * kib
+	upstreamsMemory = 28 * kib
 	ruleMemory      = kib / 2
 	nameMemory      = 32
 	// actionMemory is for each byte of a record that has template actions.

@@ -3,9 +3,7 @@ package resolver
 import (
 	"cmp"
 	"math"
-	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/keeldns/keeldns/health"
@@ -13,29 +11,23 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
-const (
-	// waitersPerFlight times the limit on flights bounds the clients waiting.
-	waitersPerFlight = 4
-	// minClientShare is how many queries any client may have waiting.
-	minClientShare = 16
-)
-
 // forward is a [Forward] and its questions in flight.
 type forward struct {
-	from           wire.Zone
-	except         []wire.Zone
-	poolKey        poolKey
-	pool           *race.Pool
-	preferUDP      bool
-	limit          int
-	failover, next race.Codes
+	from                wire.Zone
+	except              []wire.Zone
+	poolKey             poolKey
+	pool                *race.Pool
+	preferUDP, verbatim bool
+	limit               int
+	failover, next      race.Codes
 	// later is the forwards that follow it in its block.
 	later []*forward
 
-	mu       sync.Mutex
-	flights  map[wire.Key]*flight
-	waiters  int
-	byClient map[netip.Addr]int
+	// These are guarded by the mutex of the resolver's admission. flights has those that a
+	// client may join, and private counts the others.
+	flights         map[wire.Key]*flight
+	private         map[wire.Key]int
+	cluster, others queue
 }
 
 func newForward(config Forward, z *zoneParser) *forward {
@@ -48,8 +40,11 @@ func newForward(config Forward, z *zoneParser) *forward {
 		failover:  race.CodesOf(config.Failover...),
 		next:      race.CodesOf(config.Next...),
 		flights:   make(map[wire.Key]*flight),
-		byClient:  make(map[netip.Addr]int),
+		private:   make(map[wire.Key]int),
+		verbatim:  config.Verbatim,
 	}
+	f.cluster = queue{forward: f, cluster: true}
+	f.others = queue{forward: f}
 	if config.NextOnNoData {
 		f.next |= race.NoData
 	}
@@ -101,26 +96,4 @@ func (f *forward) trace(key wire.Key, tcp bool) (race.Result, []health.Event) {
 		}
 		events = append(events, health.Event{At: time.Now(), Kind: health.EventNext, Set: f.poolKey.String(), Why: "the forward passes such a reply on"})
 	}
-}
-
-// bound names the limit that a query has run into.
-type bound uint8
-
-const (
-	zoneFull bound = iota
-	clientFull
-	hasRoom
-)
-
-// limitReached keeps the last quarter of the room for clients that hold little of it.
-func (f *forward) limitReached(client netip.Addr, newFlight bool, all *crowd) bound {
-	maxWaiters := f.limit * waitersPerFlight
-	scarce := len(f.flights) >= f.limit*3/4 || f.waiters >= maxWaiters*3/4 || newFlight && all.blames(client, f.limit)
-	switch {
-	case newFlight && len(f.flights) >= f.limit, f.waiters >= maxWaiters:
-		return zoneFull
-	case scarce && f.byClient[client] >= max(f.limit/16, minClientShare):
-		return clientFull
-	}
-	return all.limitReached(client, newFlight)
 }

@@ -109,13 +109,16 @@ func (r *Resolver) FlushName(name string) (removed int, err error) {
 
 // flushFlights marks the flights for name, or all if that is empty. It must come
 // before the cache is flushed, or one could land between the two.
-func (s *state) flushFlights(name wire.Zone) {
-	for _, f := range s.forwards {
-		f.mu.Lock()
-		for key, fl := range f.flights {
-			fl.flushed = fl.flushed || name == "" || key.Owner() == name
+func (b *block) flushFlights(name wire.Zone) {
+	a := &b.resolver.admission
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, f := range b.forwards {
+		for _, q := range []*queue{&f.cluster, &f.others} {
+			for fl := q.oldest; fl != nil; fl = fl.newer {
+				fl.flushed = fl.flushed || name == "" || fl.key.Owner() == name
+			}
 		}
-		f.mu.Unlock()
 	}
 }
 

@@ -55,6 +55,13 @@ func TestHosts(t *testing.T) {
 		want  string
 	}
 	const reverse = "1.0.0.10.in-addr.arpa."
+	const denied = "NXDOMAIN | . 30 SOA ns.test. admin.test. 1 2 3 4 30"
+	onlyAddresses := func(q dnstest.Query) *dns.Msg {
+		if q.Question[0].Qtype == dns.TypeA {
+			return one(q)
+		}
+		return nxdomain(q)
+	}
 	forwarded := func(name string) lookup { return lookup{name, dns.TypeA, "NOERROR | " + name + " 30 A 192.0.2.1"} }
 	for name, c := range map[string]struct {
 		hosts   Hosts
@@ -70,14 +77,14 @@ func TestHosts(t *testing.T) {
 			{"unknown.test.", dns.TypeA, "SERVFAIL"},
 			{".", dns.TypeA, "SERVFAIL"},
 			{reverse, dns.TypePTR, "NOERROR aa | " + reverse + " 60 PTR db.test. | " + reverse + " 60 PTR alias.other."},
-			{"3.0.0.10.in-addr.arpa.", dns.TypePTR, "NOERROR | 3.0.0.10.in-addr.arpa. 30 A 192.0.2.1"},
+			{"3.0.0.10.in-addr.arpa.", dns.TypePTR, denied},
 		}},
 		"zones":       {Hosts{Zones: []string{"test."}}, []lookup{forwarded("alias.other."), {reverse, dns.TypePTR, "NOERROR aa | " + reverse + " 60 PTR db.test."}}},
 		"fallthrough": {Hosts{Fallthrough: []string{"test."}}, []lookup{forwarded("unknown.test."), {"unknown.", dns.TypeA, "SERVFAIL"}, {"db.test.", dns.TypeMX, "NOERROR aa"}}},
 		"unsupported types": {Hosts{Fallthrough: []string{"."}, FallthroughUnsupported: true}, []lookup{
-			{"db.test.", dns.TypeMX, "NOERROR | db.test. 30 A 192.0.2.1"}, {"alias.other.", dns.TypeAAAA, "NOERROR aa"},
+			{"db.test.", dns.TypeMX, denied}, {"alias.other.", dns.TypeAAAA, "NOERROR aa"},
 		}},
-		"no reverse": {Hosts{NoReverse: true}, []lookup{{reverse, dns.TypePTR, "NOERROR | " + reverse + " 30 A 192.0.2.1"}}},
+		"no reverse": {Hosts{NoReverse: true}, []lookup{{reverse, dns.TypePTR, denied}}},
 	} {
 		c.hosts.TTL, c.hosts.Entries = time.Minute, []HostsEntry{
 			entry("10.0.0.1", "db.test.", "alias.other."), entry("10.0.0.2", "db.test."), entry("10.0.0.2", "db.test."),
@@ -85,7 +92,7 @@ func TestHosts(t *testing.T) {
 		}
 		for _, cache := range []*Cache{nil, testCache()} {
 			t.Run(name, func(t *testing.T) {
-				play(t, func(b *Block) { b.Hosts, b.Cache = &c.hosts, cache }, servers(one), func(s *stage) {
+				play(t, func(b *Block) { b.Hosts, b.Cache = &c.hosts, cache }, servers(onlyAddresses), func(s *stage) {
 					for _, l := range slices.Repeat(c.lookups, 2) {
 						s.wantWhole(l.name, l.qtype, l.want)
 					}

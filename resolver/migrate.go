@@ -201,7 +201,7 @@ func (b *block) handOn(key wire.Key, a *wire.Answer) {
 			continue
 		}
 		if store != b.cache {
-			store.Store(key, a, false, r.now())
+			store.Store(key, a, r.now())
 			next.overrule(key)
 		}
 		if r.flushes.Load() != s.flushes { // it may be from before that flush

@@ -104,10 +104,11 @@ func TestHealthyUpstreamIsNeverAnsweredForStale(t *testing.T) {
 	}
 }
 
-func TestWhatHasNoLifetimeIsNeverServedAtOnce(t *testing.T) {
+func TestWhatHasNoLifetimeIsServedStaleOnlyInAnOutage(t *testing.T) {
 	play(t, func(b *Block) { b.Cache.Stale = time.Hour }, servers(records(dns.RcodeSuccess)), func(s *stage) {
 		s.want("a.test.", "NOERROR", ms)
 		s.net[0].Set(one)
+		time.Sleep(2 * time.Second)
 		s.want("a.test.", "192.0.2.1 30", ms)
 	})
 }

@@ -52,9 +52,9 @@ func TestReplyThatPanicsTheParserIsMalformed(t *testing.T) {
 	}
 	play(t, nil, servers(faulty, two), func(s *stage) {
 		s.want("a.test.", "192.0.2.2 5", ms)
-		s.wantMetric(2, "coredns_panics_total") // over UDP, and again over TCP
-		s.wantMetric(2, "keeldns_upstream_bad_replies_total", "reason=malformed")
-		s.wantLogged("panic", "a fault", "a fault")
+		s.wantMetric(3, "coredns_panics_total") // with EDNS, without it, and over TCP
+		s.wantMetric(3, "keeldns_upstream_bad_replies_total", "reason=malformed")
+		s.wantLogged("panic", "a fault", "a fault", "a fault")
 
 		s.net[1].Set(faulty)
 		s.want("b.test.", "SERVFAIL", ms)

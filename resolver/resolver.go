@@ -62,11 +62,13 @@ type Resolver struct {
 	relays    *relays
 	// tap, unless nil, is shown every reply that is counted. It must not block.
 	tap atomic.Pointer[func(sighting)]
+	// firstBack is when an ordered upstream last came back, which ends what its backups said.
+	firstBack atomic.Int64
 	// debug is [Config.Debug].
 	debug atomic.Bool
 
-	_     [64]byte // what is above is read by every hit, and what is below is written by misses
-	crowd crowd
+	_         [64]byte // what is above is read by every hit, and what is below is written by misses
+	admission admission
 
 	audience    audience
 	memory      memory
@@ -103,7 +105,8 @@ func New(o Options) *Resolver {
 
 		stopFollowing: func() {},
 	}
-	r.crowd.waiting = make(map[netip.Addr]int)
+	r.admission.waiting = make(map[netip.Addr]int)
+	r.admission.queues = make(map[*queue]struct{})
 	r.dial = func(addr netip.AddrPort, stray func()) race.Transport { return r.newClient(addr, stray) }
 	r.isolation = listen.NewIsolation(leaseName, r.log)
 	r.metrics = newMetrics(r, o.Metrics)

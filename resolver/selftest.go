@@ -167,7 +167,7 @@ func newSelfTest(transport race.Transport) *selfTest {
 	const flagsOffset, flagQR = 2, 0x80
 	label := strings.ToLower(rand.Text())
 	name := wire.Zone([]byte{byte(len(label))}) + wire.Zone(label) + "\x07keeldns\x07invalid\x00"
-	packet := wire.NewKey(name, dns.TypeTXT, dns.ClassCHAOS).Request(false)
+	packet := wire.NewKey(name, dns.TypeTXT, dns.ClassCHAOS).Request(wire.Bare)
 	packet[flagsOffset] |= flagQR
 	return &selfTest{packet: packet, transport: transport, arrived: make(chan netip.AddrPort, 1)}
 }

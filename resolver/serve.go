@@ -75,6 +75,8 @@ type request struct {
 	counts   *shard
 	start    time.Duration
 	size     int
+	// packet is the query as it came. It is nil once the request waits.
+	packet []byte
 	// options are for the reply's OPT record.
 	options wire.Options
 
@@ -96,7 +98,7 @@ func (req *request) limit() int {
 
 // handle is the [listen.Handler].
 func (e *endpoint) handle(out, packet []byte, c *listen.Client) (reply []byte) {
-	req := request{client: *c, endpoint: e, start: e.resolver.now(), size: len(packet)}
+	req := request{client: *c, endpoint: e, start: e.resolver.now(), size: len(packet), packet: packet}
 	defer req.rescue(out, &reply)
 	if relay := e.relay.Load(); relay != nil && e.relayed(relay, packet, c) {
 		return nil
@@ -148,6 +150,12 @@ func (req *request) lookup(out []byte) []byte {
 		now = req.endpoint.resolver.now()
 	}
 	hit := store.Lookup(req.Key(), now)
+	if req.route.block.verbatim {
+		hit.Verify = true
+	}
+	if hit.Answer == nil || hit.Stale || hit.Verify {
+		hit = store.OrBackup(hit, req.Key(), time.Duration(req.endpoint.resolver.firstBack.Load()), now)
+	}
 	if hit.Answer == nil || hit.Verify {
 		req.counts.misses.Add(1)
 		return req.uncached(out, hit)

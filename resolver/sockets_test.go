@@ -151,8 +151,8 @@ func TestLargeAnswers(t *testing.T) {
 			t.Errorf("%+v over TCP: %d records, TC %v", c, len(reply.Answer), reply.Truncated)
 		}
 		query := new(dns.Msg).SetQuestion("big.test.", dns.TypeA).SetEdns0(65535, false)
-		if reply := l.ask("udp", query); len(reply.Answer) != min(c.n, 253) {
-			t.Errorf("%+v in 4096 bytes: %d records", c, len(reply.Answer))
+		if reply := l.ask("udp", query); len(reply.Answer) != c.n {
+			t.Errorf("%+v in 65,535 bytes: %d records", c, len(reply.Answer))
 		}
 	}
 }

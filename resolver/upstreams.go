@@ -171,7 +171,8 @@ func (r *Resolver) syncPools() {
 			if r.pools[key] == nil {
 				r.pools[key] = &pool{key: key, Pool: race.NewPool(race.Options{
 					Name: key.String(), ForceTCP: key.forceTCP, Dial: r.dialFrom(key.source), Parse: r.parseReply,
-					Logger: r.log, Metrics: r.metrics.race,
+					FirstBack: func() { r.firstBack.Store(int64(r.now())) },
+					Logger:    r.log, Metrics: r.metrics.race,
 				})}
 			}
 			if f.pool == nil { // an inherited forward is in use, and has this pool already

@@ -61,7 +61,7 @@ func TestStatusAndExplainFollowAnOutage(t *testing.T) {
 
 	one.Set(dnstest.Silent)
 	r.awaitShown("explain new.test", "miss", one.Addr.String()+" is down", "by "+two.Addr.String(), "exit 0")
-	r.awaitShown("status", "WARNING", one.Addr.String()+" is down", "down: three probes", "exit 0")
+	r.awaitShown("status", "WARNING", one.Addr.String()+" is down", "down: a query and the probes", "exit 0")
 
 	two.Set(dnstest.Rcode(dns.RcodeRefused))
 	r.awaitShown("explain -tcp new.test aaaa", "new.test. AAAA", two.Addr.String()+" tcp", "Failed: ", two.Addr.String()+" replied REFUSED", "exit 1")

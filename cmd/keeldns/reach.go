@@ -15,9 +15,9 @@ import (
 const (
 	// reachEvery is as often as the rules can be told.
 	reachEvery = 150 * time.Millisecond
-	// stallTime is how long every backend may be down before pods' queries go to them as
-	// well. After a mere stall, that load could keep them down.
-	stallTime = 250 * time.Millisecond
+	// stallTime is how long every backend may have been missing probes before pods' queries go
+	// to them as well. After a mere stall, that load could keep them down.
+	stallTime = 100 * time.Millisecond
 	// verifyEvery bounds the questions that we ask of our own accord.
 	verifyEvery = time.Second
 	// doubtTime is how long a question may go unanswered once a pod's query has failed to get
@@ -137,7 +137,7 @@ func (n *node) reachSigns() reachSigns {
 	name := clusterSource(n.daemon.config.Load())
 	signs := reachSigns{answering: name == "", doubts: n.Host.State().Doubts}
 	for _, u := range n.daemon.resolver.UpstreamReports(name) {
-		signs.answering = signs.answering || u.State < health.Down && u.RTT > 0
+		signs.answering = signs.answering || u.State < health.Suspect && u.RTT > 0
 		signs.wins += u.Wins
 		signs.failures += u.Failures
 	}

@@ -13,9 +13,9 @@ import (
 func TestReach(t *testing.T) {
 	for script, want := range map[string]string{
 		"..ww..........": "..............",
-		".d.dd.dd......": "..............",
+		".d.d.d.d......": "..............",
 		"dd............": "VC.....v......",
-		".ddddddddddd..": "...VCCCCCCVC..",
+		".ddddddddddd..": "..VCCCCCCVCC..",
 		".f............": ".v............",
 		".b............": "..v...........",
 		".bwbwbw.......": "..............",

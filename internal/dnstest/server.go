@@ -25,8 +25,8 @@ type Query struct {
 // Name is the queried name.
 func (q Query) Name() string { return q.Question[0].Name }
 
-// IsProbe reports whether q is keeldns's standard probe.
-func (q Query) IsProbe() bool { return q.Name() == "." }
+// IsProbe reports whether q is one of keeldns's standard probes.
+func (q Query) IsProbe() bool { return q.Name() == "." || q.Name() == "localhost." }
 
 // Reply returns a reply with the given records, in zone-file format. In them "@"
 // is the queried name. An SOA goes in the authority section.

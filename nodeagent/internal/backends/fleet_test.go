@@ -142,7 +142,7 @@ func TestTheResolverSpreadsAsSimulated(t *testing.T) {
 		asked := map[int]int{}
 		for range queries {
 			now = now.Add(5 * time.Millisecond)
-			race := set.Start("name", now)
+			race := set.Start(health.Question{Key: "name"}, now)
 			step := race.Next(now)
 			i := slices.IndexFunc(all, func(e endpoint) bool { return e.addr == step.To })
 			asked[i]++

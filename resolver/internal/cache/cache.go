@@ -70,6 +70,8 @@ type Cache struct {
 	policy  Policy
 	seed    maphash.Seed
 	buckets []atomic.Pointer[entry]
+	// lastBackup is when a backup's answer was last stored.
+	lastBackup atomic.Int64
 
 	_       [64]byte // keeps writers off the readers' cache line
 	mu      sync.Mutex
@@ -120,14 +122,17 @@ func (c *Cache) Lookup(key []byte, now time.Duration) Hit {
 	if int64(now) >= e.staleUntil.Load() {
 		return Hit{}
 	}
-	hit.Stale, hit.TTL = true, cmp.Or(c.policy.StaleTTL, min(e.ttl, StaleTTL))
-	if c.policy.Verify {
+	hit.Stale = true
+	hit.TTL = c.staleTTL(e)
+	if c.policy.Verify || e.ttl == 0 || e.answer.Kind == wire.DenialWithoutSOA {
 		hit.Verify = int64(now) >= e.failedUntil.Load()
 	} else {
 		hit.Refresh = e.claimRefresh(now)
 	}
 	return hit
 }
+
+func (c *Cache) staleTTL(e *entry) uint32 { return cmp.Or(c.policy.StaleTTL, min(e.ttl, StaleTTL)) }
 
 func (c *Cache) hash(name []byte) uint32 { return uint32(maphash.Bytes(c.seed, name)) }
 

@@ -46,7 +46,7 @@ func answer(t *testing.T, rcode int, records ...string) answerFor {
 
 func address(t *testing.T) answerFor { return answer(t, dns.RcodeSuccess, "@ 30 IN A 192.0.2.1") }
 
-func (c *Cache) add(k wire.Key, a answerFor) { c.Store(k, a(k), false, 0) }
+func (c *Cache) add(k wire.Key, a answerFor) { c.Store(k, a(k), 0) }
 
 func (c *Cache) has(k wire.Key) bool { return c.Lookup([]byte(k), 0).Answer != nil }
 
@@ -125,7 +125,7 @@ func TestRandomUseKeepsTableAndQueuesInStep(t *testing.T) {
 			k := key(fmt.Sprintf("n%d.", rng.IntN(40)), uint16(rng.IntN(3)))
 			if a := answers[rng.IntN(len(answers))](k); rng.IntN(2) == 0 {
 				c.Lookup([]byte(k), now)
-			} else if c.Store(k, a, false, now); a.Kind != wire.Failure {
+			} else if c.Store(k, a, now); a.Kind != wire.Failure {
 				if hit := c.Lookup([]byte(k), now); hit.Answer != nil && hit.Answer.Kind != a.Kind {
 					t.Fatalf("seed %d: an older answer outlived a newer", seed)
 				}
@@ -176,7 +176,7 @@ func TestEntriesOfEverySizeKeepTheirBytes(t *testing.T) {
 	for size := range 255 {
 		k := key(fmt.Sprintf("n%d.", size), dns.TypeTXT)
 		a := answer(t, dns.RcodeSuccess, "@ 30 IN TXT x"+strings.Repeat("x", size))(k)
-		c.Store(k, a, false, 0)
+		c.Store(k, a, 0)
 		if got := c.Lookup([]byte(k), 0).Answer; !reflect.DeepEqual(got, a) {
 			t.Fatalf("%v came back as %v", a, got)
 		}
@@ -186,7 +186,7 @@ func TestEntriesOfEverySizeKeepTheirBytes(t *testing.T) {
 func TestStoreAllocatesOnce(t *testing.T) {
 	c, k := New(policy(10)), key("kubernetes.default.svc.cluster.local.", dns.TypeA)
 	a := address(t)(k)
-	if n := testing.AllocsPerRun(100, func() { c.Store(k, a, false, 0) }); n != 1 {
+	if n := testing.AllocsPerRun(100, func() { c.Store(k, a, 0) }); n != 1 {
 		t.Errorf("%v allocations", n)
 	}
 }

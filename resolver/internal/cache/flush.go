@@ -13,7 +13,6 @@ type Held struct {
 	// TTL is the lifetime that it was stored with.
 	TTL                 uint32
 	Expires, StaleUntil time.Duration
-	Backup              bool
 	// Rotate is as in a [Hit].
 	Rotate bool
 }
@@ -26,9 +25,15 @@ func (c *Cache) Peek(key []byte, now time.Duration) (Held, bool) {
 		return Held{}, false
 	}
 	return Held{
-		Answer: &e.answer, Class: e.class, TTL: e.ttl, Backup: e.backup, Rotate: e.order == rotating,
+		Answer: &e.answer, Class: e.class, TTL: e.ttl, Rotate: e.order == rotating,
 		Expires: e.expires, StaleUntil: time.Duration(e.staleUntil.Load()),
 	}, true
+}
+
+// Has reports whether [Cache.Peek] would find anything.
+func (c *Cache) Has(key wire.Key, now time.Duration) bool {
+	_, ok := c.Peek([]byte(key), now)
+	return ok
 }
 
 // FlushName removes every type of one name, and returns how many entries that was.

@@ -105,7 +105,7 @@ func (c *Cache) setLifetime(e, from *entry, was *Policy) {
 	switch {
 	case from.staleUntil.Load() == 0: // a newer answer has disproved it
 	case was.PreferPositive && !c.policy.PreferPositive && failedUntil != 0: // a denial may have
-	case e.ttl == 0 && (e.answer.Kind == wire.Success || !c.policy.Verify):
+	case e.ttl == 0 && e.answer.Kind == wire.Success:
 	default:
 		e.staleUntil.Store(int64(e.expires + c.policy.Stale))
 		e.failedUntil.Store(failedUntil)

@@ -10,21 +10,20 @@ import (
 )
 
 const (
-	// BackupTTL is the most seconds that a backup server's answer is kept.
-	BackupTTL = 5
+	// noSOATTL is the lifetime of a denial that states none. It spares upstream the repeats of
+	// a busy client, and is too short to hide a name that has just been made.
+	noSOATTL = 2
 	// maxPerName keeps a client that tries every type from lengthening one chain.
 	maxPerName = 24
 	// emptyTTL is the lifetime of a local answer that has no record to state one.
 	emptyTTL = 5
 )
 
-// Store records the outcome of asking upstream, and returns the TTL to serve it
-// with. A backup's answer is kept briefly, and never served stale.
-func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Duration) uint32 {
+// Store records the outcome of asking upstream, and returns the TTL to serve it with.
+func (c *Cache) Store(key wire.Key, a *wire.Answer, now time.Duration) uint32 {
 	var buf [wire.MaxKey]byte
 	k := append(buf[:0], key...)
 	e := c.newEntry(k, a)
-	e.backup = backup
 	enabled := c.enabled(e)
 
 	defer c.fitBudget(now)
@@ -35,7 +34,7 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	switch {
 	case a.Kind == wire.Partial:
 		return wire.OwnTTLs
-	case good && (a.Kind == wire.Failure || c.policy.PreferPositive && old.answer.Kind == wire.Success && a.Kind != wire.Success):
+	case good && (a.Kind == wire.Failure || (c.policy.PreferPositive || a.Lame()) && old.answer.Kind == wire.Success && a.Kind != wire.Success):
 		until := now + cmp.Or(c.policy.StaleRecheck, c.policy.FailureTTL)
 		old.failedUntil.Store(int64(until))
 		old.refreshAfter.Store(int64(until))
@@ -49,21 +48,16 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 	}
 
 	ttl := c.TTL(a)
-	if backup {
-		ttl = min(ttl, BackupTTL)
+	if enabled {
+		e.ttl = c.lifetime(a)
 	}
-	if enabled && a.Kind != wire.Uncacheable {
-		e.ttl = ttl
-	}
-	if backup && old != nil && !old.backup && old.answer.Kind != wire.Failure && now < old.expires {
-		return ttl // a prefetch must not trade the first server's answer for a backup's
-	}
-	if !backup && !c.policy.PreferPositive {
+	c.dropBackup(k, e.hash)
+	if !c.policy.PreferPositive && !a.Lame() {
 		c.disprove(e)
 	}
-	// A denial with no lifetime is never served fresh. But in an outage a stub needs it, to
+	// A denial with a TTL of 0 is never served fresh. But in an outage a stub needs it, to
 	// go on to the next search name or to make do with the other type of address.
-	forOutages := enabled && !backup && a.Kind != wire.Success && c.policy.Verify && c.policy.Stale > 0
+	forOutages := enabled && a.Kind != wire.Success && c.policy.Stale > 0
 	if e.ttl == 0 && !forOutages {
 		// It cannot be kept, but it still shows that the old answer is wrong.
 		if old != nil {
@@ -72,9 +66,7 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, backup bool, now time.Durati
 		return ttl
 	}
 	e.expires = now + time.Duration(e.ttl)*time.Second
-	if !backup {
-		e.staleUntil.Store(int64(e.expires + c.policy.Stale))
-	}
+	e.staleUntil.Store(int64(e.expires + c.policy.Stale))
 	if c.policy.FollowOrder {
 		e.learnOrder(old)
 	}
@@ -114,15 +106,31 @@ func (c *Cache) TTL(a *wire.Answer) uint32 {
 	return min(max(a.TTL, p.MinTTL), p.MaxTTL)
 }
 
+// lifetime is how long a is served from the cache.
+func (c *Cache) lifetime(a *wire.Answer) uint32 {
+	if a.Kind == wire.DenialWithoutSOA {
+		return min(a.TTL, noSOATTL, c.TTL(a), c.policy.Classes[Denial].MaxTTL)
+	}
+	return c.TTL(a)
+}
+
 func classOf(a *wire.Answer) Class {
-	if a.Kind == wire.Success || a.Kind == wire.Uncacheable && a.Rcode() == dns.RcodeSuccess {
+	if a.Kind == wire.Success || a.Kind == wire.DenialWithoutSOA && a.Rcode() == dns.RcodeSuccess {
 		return Success
 	}
 	return Denial
 }
 
 func (c *Cache) enabled(e *entry) bool {
-	return !wire.WithinAny(e.name(), c.policy.Classes[e.class].Disabled)
+	if e.answer.Kind == wire.DenialWithoutSOA && wire.WithinAny(e.name(), c.policy.Classes[Denial].Disabled) {
+		return false
+	}
+	return c.Keeps(e.name(), e.class)
+}
+
+// Keeps reports whether answers of a class are cached for a name.
+func (c *Cache) Keeps(name []byte, class Class) bool {
+	return !wire.WithinAny(name, c.policy.Classes[class].Disabled)
 }
 
 // disprove stops the other types of a name from being served stale, if they differ

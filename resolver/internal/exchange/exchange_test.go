@@ -32,7 +32,7 @@ type outcome struct {
 
 func request(name string) []byte {
 	zone, _ := wire.ParseZone(name)
-	return wire.NewKey(zone, dns.TypeA, dns.ClassINET).Request(true)
+	return wire.NewKey(zone, dns.TypeA, dns.ClassINET).Request(wire.Standard)
 }
 
 // send starts req for a name, and returns a function that waits for its outcome.

@@ -56,7 +56,7 @@ func TestSlowNameStallsAfterPatience(t *testing.T) {
 	})
 }
 
-func TestHedgesDoubleAndUseNewSockets(t *testing.T) {
+func TestCopiesUseNewSockets(t *testing.T) {
 	play(t, replicas, servers(probes(healthy, silent)), func(s *stage) {
 		s.settle()
 		start := time.Now()
@@ -68,7 +68,7 @@ func TestHedgesDoubleAndUseNewSockets(t *testing.T) {
 				s.Errorf("attempt %d asks for a new socket: %v", i, q.Fresh)
 			}
 		}
-		if want := []time.Duration{0, 10, 30, 70, 150, 310, 500, 1140, 2000}; !slices.Equal(got, want) {
+		if want := []time.Duration{0, 10, 750}; !slices.Equal(got, want) {
 			s.Errorf("sent at %d ms, want %d", got, want)
 		}
 	})
@@ -78,8 +78,8 @@ func TestRetransmissionsAreOutsideTheBudget(t *testing.T) {
 	play(t, replicas, servers(probes(healthy, silent)), func(s *stage) {
 		s.settle()
 		s.stream(1000, 1000, failed, health.Deadline)
-		// Each query is sent three times; the budget adds a fifth, and the burst.
-		if n := s.net[0].Asked(); n < 3200 || n > 3250 {
+		// Each query is sent twice; the budget adds a fifth, its burst and 25 a second.
+		if n := s.net[0].Asked(); n < 2000 || n > 2350 {
 			s.Errorf("1000 queries were sent %d times", n)
 		}
 	})
@@ -89,13 +89,16 @@ func TestFailureOfAllIsPassedOnAtOnce(t *testing.T) {
 	refused := dnstest.Rcode(dns.RcodeRefused)
 	for _, isOrdered := range []bool{replicas, ordered} {
 		play(t, isOrdered, servers(refused, nil, refused), func(s *stage) {
+			s.want("first.test.", dns.RcodeRefused, 2*ms) // which shows that EDNS is not the cause
+			s.messages()
 			s.want("a.test.", dns.RcodeRefused, ms)
 			if a, b, c := s.net[0].Asked(), s.net[1].Asked(), s.net[2].Asked(); a != 1 || b != 1 || c != 1 {
 				s.Errorf("asked %d, %d and %d times, want once each", a, b, c)
 			}
 		})
 		play(t, isOrdered, servers(servfail, silent), func(s *stage) {
-			s.want("a.test.", failed, 901*ms) // only once, in case it is a pause
+			s.want("a.test.", failed, health.Deadline) // only at first, in case it is a long pause
+			time.Sleep(ms)
 			s.want("b.test.", failed, 26*ms)
 		})
 	}
@@ -181,8 +184,8 @@ func TestMalformedReplyIsCountedAndNeverWins(t *testing.T) {
 		return m
 	}, nxdomain), func(s *stage) {
 		s.want("a.test.", denied, ms)
-		if n := s.sum("keeldns_upstream_bad_replies_total", "reason=malformed"); n != 2 {
-			s.Errorf("counted %v, want one for UDP and one for TCP", n)
+		if n := s.sum("keeldns_upstream_bad_replies_total", "reason=malformed"); n != 3 {
+			s.Errorf("counted %v, want one each with EDNS, without it and over TCP", n)
 		}
 	})
 }
@@ -225,12 +228,14 @@ func TestLoopDropsTheUpstreamUntilItEnds(t *testing.T) {
 	})
 }
 
-func TestServerThatDoesNotRecurseNeverWins(t *testing.T) {
+func TestServerThatDoesNotRecurseIsTheLastResort(t *testing.T) {
 	lame := func(q dnstest.Query) *dns.Msg { return new(dns.Msg).SetReply(q.Msg) }
 	play(t, ordered, servers(lame, nxdomain), func(s *stage) {
 		s.want("a.test.", denied, ms)
 		s.net[1].Set(lame)
-		s.want("b.test.", failed, ms)
+		if o := s.want("b.test.", ok, ms); !o.Answer.Lame() || o.Err == nil {
+			s.Errorf("with nothing better, got %+v", o)
+		}
 	})
 }
 

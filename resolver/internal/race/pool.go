@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/keeldns/keeldns/health"
@@ -39,6 +40,9 @@ type Options struct {
 	Dial     Dial
 	// Parse, unless nil, takes the place of [wire.NewAnswer].
 	Parse func(key wire.Key, reply []byte) (*wire.Answer, error)
+	// FirstBack, unless nil, is called when an ordered upstream that was down or in doubt
+	// answers again. It must not block, nor call the pool.
+	FirstBack func()
 	// Logger must not block.
 	Logger  *slog.Logger
 	Metrics *Metrics
@@ -54,6 +58,8 @@ type Pool struct {
 	workers  sync.WaitGroup
 	probeNow chan struct{}
 
+	hasBackups atomic.Bool
+
 	mu      sync.Mutex
 	closed  bool
 	agenda  agenda
@@ -61,6 +67,8 @@ type Pool struct {
 	set     *health.Set
 	peers   map[netip.AddrPort]*peer
 	ordered bool
+	// tcpClients means that a question has come over TCP.
+	tcpClients bool
 	// held is the bytes of the large answers that races have and are not done with.
 	held int
 	// tls is what SetTLS was last told.
@@ -78,6 +86,7 @@ type peer struct {
 	users  int
 	// tls is nil for plain text. It was made from tlsBase.
 	tls, tlsBase *tls.Config
+	dialect      dialect
 	since        time.Time
 	counts       health.Counts
 	// fault is the latest error, unless there has been a reply since.
@@ -131,6 +140,7 @@ func (p *Pool) Update(upstreams []health.Upstream, ordered bool) {
 		p.peers[u.Addr].listed = true
 	}
 	p.ordered = ordered
+	p.hasBackups.Store(ordered && len(upstreams) > 1)
 	p.set.Update(upstreams, ordered)
 	for _, s := range p.set.Statuses() {
 		if peer, base := p.peers[s.Addr], p.tls[s.Addr]; !s.TLS {
@@ -145,6 +155,9 @@ func (p *Pool) Update(upstreams []health.Upstream, ordered bool) {
 	}
 	p.wakeProber()
 }
+
+// HasBackups reports whether the upstreams are ordered, and more than one.
+func (p *Pool) HasBackups() bool { return p.hasBackups.Load() }
 
 // Statuses lists the upstreams in order of preference.
 func (p *Pool) Statuses() []health.Status {

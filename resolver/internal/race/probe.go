@@ -1,7 +1,6 @@
 package race
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -13,8 +12,22 @@ import (
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
-// standardProbe is in every recursive server's cache, and refused at once by others.
-var standardProbe = wire.NewKey(wire.Root, dns.TypeNS, dns.ClassINET)
+var (
+	// standardProbe is in every recursive server's cache, and refused at once by others.
+	standardProbe = wire.NewKey(wire.Root, dns.TypeNS, dns.ClassINET)
+	// secondProbe is for the servers that drop it, or that have lost their way to the root.
+	secondProbe = wire.NewKey("\x09localhost\x00", dns.TypeA, dns.ClassINET)
+)
+
+func probeKey(probe health.Probe) wire.Key {
+	switch probe.Question {
+	case "":
+		return standardProbe
+	case health.SecondProbe:
+		return secondProbe
+	}
+	return wire.Key(probe.Question)
+}
 
 func (p *Pool) wakeProber() {
 	select {
@@ -50,7 +63,7 @@ func (p *Pool) probe(peer *peer, probe health.Probe) {
 	if probe.Retry {
 		peer.probeMisses.Inc()
 	}
-	answered := p.replies(p.ctx, peer, cmp.Or(wire.Key(probe.Question), standardProbe))
+	answered := p.replies(p.ctx, peer, probeKey(probe))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if answered {
@@ -69,9 +82,10 @@ func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
 	p.mu.Lock()
 	peer.counts.Probes++
 	config := peer.tls
+	overTCP := p.probeOverTCP(peer)
 	p.mu.Unlock()
 	cancel := peer.Send(exchange.Request{
-		Msg: key.Request(true), TCP: p.ForceTCP || config != nil, TLS: config, Probe: true,
+		Msg: key.Request(wire.Bare), TCP: overTCP, TLS: config, Probe: true,
 		Done: func(_ []byte, err error, _ *burst.Burst) { done <- err },
 	}, nil)
 	defer cancel()
@@ -80,6 +94,9 @@ func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.noteFault(peer, err)
+		if err == nil {
+			peer.dialect.probeAnswered(overTCP)
+		}
 		return err == nil
 	case <-ctx.Done():
 		return false

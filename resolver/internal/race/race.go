@@ -19,10 +19,17 @@ const maxSpare = 256
 type attempt struct {
 	exchange.Request
 	peer *peer
+	form wire.Form
 	sent time.Time
-	// switched is set once it has changed protocol, which it may do once.
-	switched bool
-	edns     bool
+	// sentUDP and sentTCP count its messages, and open is set while one awaits a reply.
+	sentUDP, sentTCP int
+	open             bool
+	// backup is set if it is to other than the first ordered server.
+	backup bool
+	// verbatim is set if it carries [Manner.Verbatim].
+	verbatim bool
+	// ednsRejected is set once it has dropped EDNS because of a reply.
+	ednsRejected bool
 	// passed is set if its reply was one of [Manner.Failover].
 	passed bool
 	// held is set once the trace has said that its answer is waiting.
@@ -57,11 +64,14 @@ type progress struct {
 	asker    Asker
 	attempts []attempt
 	first    [1]attempt // most races need no more
-	// stallAt is zero once the asker has been told.
-	stallAt time.Time
+	// told is what the asker has heard of. stallAt and partAt, unless zero, are when it will hear more.
+	told            Delay
+	stallAt, partAt time.Time
 	// endAt is zero unless [Manner.Spent] ends it before the plan would.
 	endAt   time.Time
 	failure Result
+	// part is the longest reply that may lack records.
+	part Result
 	// reserve is the latest reply that was one of [Manner.Failover].
 	reserve Result
 	// holding is its part of [Pool.held].
@@ -75,8 +85,9 @@ type progress struct {
 
 // move is what a race does next.
 type move struct {
-	kind moveKind
-	step health.Step
+	kind  moveKind
+	step  health.Step
+	delay Delay
 }
 
 type moveKind uint8
@@ -85,20 +96,28 @@ const (
 	rest moveKind = iota
 	send
 	collect
-	stall
+	tell
 	land
 )
 
 // Start races the upstreams for key. The first attempt may wait for b to end.
 func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
 	now := p.now()
-	r := p.newRace(key, now)
+	r := p.newRace(key, &manner, now)
 	if r == nil {
 		go asker.Landed(Result{Answer: wire.NewFailure(key, dns.RcodeServerFailure), Err: errNoUpstream}, nil)
 		return
 	}
-	r.key, r.manner, r.asker, r.attempts = key, manner, asker, r.first[:0]
-	r.stallAt = now.Add(cmp.Or(max(manner.Patience, 0), Patience) - manner.Spent)
+	r.key = key
+	r.manner = manner
+	r.asker = asker
+	r.attempts = r.first[:0]
+	if manner.Ticket != nil {
+		manner.Ticket.race.Store(r)
+	}
+	if manner.Verbatim == nil {
+		r.stallAt = now.Add(cmp.Or(max(manner.Patience, 0), Patience) - manner.Spent)
+	}
 	if manner.Spent > 0 {
 		r.endAt = now.Add(health.Deadline - manner.Spent)
 	}
@@ -113,20 +132,26 @@ func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
 }
 
 // newRace returns nil if the pool is closed, and otherwise holds it open.
-func (p *Pool) newRace(key wire.Key, now time.Time) *race {
+func (p *Pool) newRace(key wire.Key, manner *Manner, now time.Time) *race {
+	q := health.Question{
+		Key: string(key), Class: manner.Class, Repeat: manner.Previous != nil, FirstOnly: manner.Verbatim != nil,
+		TwoTransports: !p.ForceTCP && !manner.TCP && manner.Verbatim == nil,
+		Overtime:      manner.Overtime && manner.Spent == 0,
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return nil
 	}
 	p.workers.Add(1)
+	p.tcpClients = p.tcpClients || manner.TCP
 	last := len(p.spare) - 1
 	if last < 0 {
-		return &race{Pool: p, plan: p.set.Start(string(key), now)}
+		return &race{Pool: p, plan: p.set.Start(q, now)}
 	}
 	r := p.spare[last]
 	p.spare = p.spare[:last]
-	r.plan.Restart(string(key), now)
+	r.plan.Restart(q, now)
 	return r
 }
 
@@ -142,10 +167,8 @@ func (r *race) run(m move, b *burst.Burst) {
 			for _, in := range r.takeInbox() {
 				r.read(in, b)
 			}
-		case stall:
-			r.stallAt = time.Time{}
-			r.traceStall(m.step)
-			r.asker.Stalled()
+		case tell:
+			r.tell(m.delay, m.step)
 		case land:
 			r.land(m.step, b)
 			return
@@ -158,8 +181,8 @@ func (r *race) next(now time.Time) move {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.closed:
-		return move{land, health.Step{Action: health.GiveUp}}
+	case r.closed, r.manner.Ticket.isAbandoned():
+		return move{kind: land, step: health.Step{Action: health.GiveUp}}
 	case len(r.inbox) > 0:
 		return move{kind: collect}
 	}
@@ -172,16 +195,16 @@ func (r *race) next(now time.Time) move {
 	}
 	switch step.Action {
 	case health.Accept, health.GiveUp:
-		return move{land, step}
+		return move{kind: land, step: step}
 	case health.First, health.Hedge, health.Failover:
-		r.prepare(step)
-		return move{send, step}
+		r.prepare(step, now)
+		return move{kind: send, step: step}
 	case health.Wait:
 	}
-	if !r.stallAt.IsZero() && (step.Stalled || !now.Before(r.stallAt)) {
-		return move{stall, step}
+	if delay := r.nextDelay(step, now); delay != 0 {
+		return move{kind: tell, step: step, delay: delay}
 	}
-	for _, at := range [...]time.Time{r.stallAt, r.endAt} {
+	for _, at := range [...]time.Time{r.stallAt, r.partAt, r.endAt} {
 		if !at.IsZero() && at.Before(step.Until) {
 			step.Until = at
 		}
@@ -192,26 +215,44 @@ func (r *race) next(now time.Time) move {
 }
 
 // prepare adds the attempt that step asks for. It needs the pool's mutex.
-func (r *race) prepare(step health.Step) {
-	peer, serial, i := r.use(step.To), r.serial, step.Attempt
-	r.count(step.Action, peer)
-	// A server that is late over TCP may take only UDP.
-	again := slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == peer })
-	r.attempts = append(r.attempts, attempt{peer: peer, edns: true, Request: exchange.Request{
-		TCP: r.ForceTCP || peer.tls != nil || r.manner.TCP && !again, TLS: peer.tls, Fresh: again, Client: r.manner.Client,
-		Done: func(reply []byte, err error, b *burst.Burst) {
-			r.arrive(serial, arrival{attempt: i, at: r.now(), reply: reply, err: err}, b)
-		},
-	}})
+func (r *race) prepare(step health.Step, now time.Time) {
+	serial, i := r.serial, step.Attempt
+	a := attempt{peer: r.use(step.To), backup: step.Backup, cancel: func() {}}
+	a.verbatim = r.manner.Verbatim != nil && !a.backup
+	a.Client = r.manner.Client
+	a.Class = uint8(r.manner.Class)
+	a.Done = func(reply []byte, err error, b *burst.Burst) {
+		r.arrive(serial, arrival{attempt: i, at: r.now(), reply: reply, err: err}, b)
+	}
+	r.chooseForm(&a, step.OtherTransport, now)
+	r.attempts = append(r.attempts, a)
+	if r.copies(a.peer, a.TCP) < health.MaxCopies {
+		r.count(step.Action, a.peer)
+	}
 }
 
+// launch sends nothing if retries have used up the copies that the plan counts on.
 func (r *race) launch(step health.Step, now time.Time, b *burst.Burst) {
-	r.traceSend(step)
-	r.attempts[step.Attempt].send(r.key, now, b)
+	a := &r.attempts[step.Attempt]
+	if r.copies(a.peer, a.TCP) < health.MaxCopies {
+		r.traceSend(step)
+		r.transmit(a, now, b)
+	}
 }
 
-func (a *attempt) send(key wire.Key, now time.Time, b *burst.Burst) {
-	a.sent, a.Msg = now, key.Request(a.edns)
+func (r *race) transmit(a *attempt, now time.Time, b *burst.Burst) {
+	if a.verbatim {
+		a.Msg = slices.Clone(r.manner.Verbatim)
+	} else {
+		a.Msg = r.key.Request(a.form)
+	}
+	if a.TCP {
+		a.sentTCP++
+	} else {
+		a.sentUDP++
+	}
+	a.sent = now
+	a.open = true
 	a.cancel = a.peer.Send(a.Request, b)
 }
 

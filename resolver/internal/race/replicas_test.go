@@ -85,7 +85,7 @@ func TestPendingQueriesLeaveASilentServerWhateverTheBudget(t *testing.T) {
 	play(t, replicas, servers(healthy, healthy), func(s *stage) {
 		s.settle()
 		s.net[0].Set(silent)
-		s.stream(2000, 20000, ok, 41*ms)
+		s.stream(5000, 100000, ok, 41*ms)
 		if s.sum("keeldns_failovers_total") == 0 || s.sum("keeldns_hedges_total") == 0 {
 			s.Error("want both hedges and failovers counted")
 		}
@@ -185,7 +185,7 @@ func TestOvertakenProbesMakeNoReplicaSlow(t *testing.T) {
 	play(t, replicas, servers(probes(dnstest.After(2*time.Second, servfail), healthy), healthy), func(s *stage) {
 		time.Sleep(2 * time.Second)
 		s.net[0].Set(probes(servfail, healthy))
-		time.Sleep(10 * ms)
+		time.Sleep(time.Second)
 		s.wantStates(health.Up, health.Up)
 		s.logs.take()
 		time.Sleep(5 * time.Second)
@@ -232,7 +232,7 @@ func TestEachChangeIsLoggedOnceWithItsReason(t *testing.T) {
 
 		want := []string{
 			`state=suspect tier=ready reason="a probe went unanswered"`,
-			`state=down tier=ready reason="three probes in a row and a query went unanswered"`,
+			`state=down tier=ready reason="a query and the probes after it went unanswered"`,
 			`state=up tier=ready reason=answering`,
 			`state=up tier=draining reason="node1 is cordoned; answering"`,
 			`state=up tier=ready reason="withdrawn: node1 is cordoned; answering"`,

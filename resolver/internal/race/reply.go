@@ -1,9 +1,9 @@
 package race
 
 import (
-	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -16,12 +16,6 @@ import (
 const (
 	smallAnswer = 2048
 	maxHeld     = 2 << 20
-)
-
-var (
-	errNoUpstream = errors.New("no upstream is usable")
-	// Corefiles match the last words in `errors { consolidate }`.
-	errNoReply = errors.New("no upstream replied in time: i/o timeout")
 )
 
 // Codes is a set of the response codes that fit in a header, and of NoData.
@@ -47,77 +41,197 @@ func codesIn(reply []byte) Codes {
 	return CodesOf(wire.Rcode(reply))
 }
 
+// A verdict is what to make of an arrival.
+type verdict struct {
+	outcome health.Outcome
+	// usable means that the server understood the request, even if the reply is incomplete.
+	usable bool
+	// retry, unless nil, is how to ask the same server again. The outcome is then Continuing.
+	retry *retry
+}
+
+type retry struct {
+	tcp  bool
+	form wire.Form
+	why  string
+}
+
+var failed = verdict{outcome: health.Failed}
+
+func again(tcp bool, form wire.Form, why string) verdict {
+	return verdict{retry: &retry{tcp, form, why}}
+}
+
 // read passes an arrival to the plan, or asks the same upstream another way.
 func (r *race) read(in arrival, b *burst.Burst) {
 	a := &r.attempts[in.attempt]
+	a.open = false
 	r.traceArrival(a, in)
-	outcome, why := r.judge(a, in)
+	v := r.judge(a, in)
 	a.cancel() // only now, which bounds the large replies that are being parsed
 	a.cancel = func() {}
+	if v.retry != nil && r.copies(a.peer, v.retry.tcp) >= health.MaxCopies {
+		v.retry = nil
+		v.outcome = r.failedUnlessOpen(a.peer)
+	}
 
 	r.mu.Lock()
+	r.learn(a, in, v.usable)
 	// An error that leads to UDP has taught us nothing yet.
-	if in.err == nil || outcome != health.Continuing {
+	if in.err == nil || v.outcome != health.Continuing {
 		r.noteFault(a.peer, in.err)
-		r.plan.Record(in.attempt, outcome, in.at)
+		r.plan.Record(in.attempt, v.outcome, in.at)
 	}
-	if outcome == health.Continuing {
+	if v.retry != nil {
 		a.peer.counts.Retries++
-	} else if outcome != health.Answered {
+	} else if v.outcome == health.Failed || v.outcome == health.Unreachable {
 		a.peer.counts.Failures++
 	}
 	r.mu.Unlock()
 
-	if outcome == health.Continuing {
+	if v.retry != nil {
+		a.ednsRejected = a.ednsRejected || a.form.EDNS() && !v.retry.form.EDNS()
+		a.TCP = v.retry.tcp
+		a.form = v.retry.form
 		a.peer.retries.Inc()
-		r.trace(health.Event{Kind: health.EventRetry, Why: why}, a)
-		a.send(r.key, r.now(), b)
+		r.trace(health.Event{Kind: health.EventRetry, Why: v.retry.why}, a)
+		r.transmit(a, r.now(), b)
 	}
 }
 
-// judge reads a reply. For Continuing, it has changed how a is to be sent, and says why.
-func (r *race) judge(a *attempt, in arrival) (_ health.Outcome, why string) {
+// failedUnlessOpen is the outcome of an attempt that has run out of ways to ask. The server
+// has not failed the query while another attempt may bring its answer.
+func (r *race) failedUnlessOpen(to *peer) health.Outcome {
+	if slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.peer == to && a.open }) {
+		return health.Continuing
+	}
+	return health.Failed
+}
+
+func (r *race) judge(a *attempt, in arrival) verdict {
 	if in.err != nil {
-		if a.TCP && a.TLS == nil && !a.switched && !r.ForceTCP {
-			a.TCP, a.switched = false, true
-			return health.Continuing, "TCP failed, and the server may take only UDP"
-		}
-		r.noteFailure(Result{Err: in.err})
-		return health.Unreachable, ""
+		return r.judgeError(a, in.err)
 	}
 	rcode := wire.Rcode(in.reply)
 	r.Metrics.observe(a.peer, rcode, in.at.Sub(a.sent))
-	if rcode == dns.RcodeFormatError && a.edns {
-		a.edns = false
-		return health.Continuing, "the server may not know EDNS"
-	}
-
 	answer, err := r.Parse(r.key, in.reply)
 	result := Result{Answer: answer, Codes: codesIn(in.reply)}
 	switch {
+	case a.verbatim:
+		return r.judgeVerbatim(a, result, in.reply)
+	case a.form.EDNS() && rcode == dns.RcodeFormatError:
+		return again(a.TCP, wire.Bare, "the server may not know EDNS")
 	case wire.Truncated(in.reply):
-		result.Err, why = fmt.Errorf("%v sent a truncated reply", a.peer.addr), "the reply was truncated"
+		result.Err = fmt.Errorf("%v sent a truncated reply", a.peer.addr)
+		return r.judgePart(a, result, in.at, "the reply was truncated")
 	case err != nil:
-		// Over UDP this may be a long reply that was cut without TC being set.
-		a.peer.malformed.Inc()
-		result, why = Result{Err: fmt.Errorf("%v sent a malformed reply: %w", a.peer.addr, err)}, "the reply was malformed"
-	case answer.Kind == wire.Failure:
-		result.Err = fmt.Errorf("%v answered %s", a.peer.addr, failureName(rcode))
+		return r.judgeMalformed(a, in, err)
+	case answer.Kind == wire.Failure || answer.Lame():
+		return r.judgeFailure(a, result, in)
 	case result.Codes&r.manner.Failover != 0:
-		r.reserve, a.passed = result, true
-		return health.Failed, ""
+		r.reserve = result
+		a.passed = true
+		return verdict{outcome: health.Failed, usable: true}
+	case !a.TCP && wire.MayBeTrimmed(r.key, in.reply, a.form.Size()):
+		return r.judgePart(a, result, in.at, "the reply is so full that records may have been left out")
 	case !r.hold(a.peer, answer):
-		result = Result{Err: fmt.Errorf("%v is a backup, and too many large answers are waiting for an earlier server", a.peer.addr)}
-	default:
-		a.result = result
-		return health.Answered, ""
+		r.noteFailure(Result{Err: fmt.Errorf("%v is a backup, and too many large answers are waiting for an earlier server", a.peer.addr)})
+		return verdict{outcome: health.Failed, usable: true}
 	}
+	return r.judgeAnswer(a, result)
+}
+
+func (r *race) judgeAnswer(a *attempt, result Result) verdict {
+	a.result = result
+	switch previous := r.manner.Previous; {
+	case a.backup && previous != nil && previous.Agrees(result.Answer):
+		return verdict{outcome: health.Confirmed, usable: true}
+	case result.Answer.Kind == wire.Success:
+		return verdict{outcome: health.Answered, usable: true}
+	}
+	return verdict{outcome: health.Denied, usable: true}
+}
+
+func (r *race) judgeError(a *attempt, err error) verdict {
+	mayUseUDP := a.TCP && a.TLS == nil && !r.ForceTCP && !a.verbatim
+	switch {
+	case mayUseUDP && a.form == wire.Standard:
+		return again(false, wire.Large, "TCP failed, and the server may take only UDP")
+	case mayUseUDP && a.sentUDP == 0:
+		return again(false, a.form, "TCP failed, and the server may take only UDP")
+	}
+	r.noteFailure(Result{Err: err})
+	if mayUseUDP { // it has replied over UDP, so it is not unreachable
+		return verdict{outcome: r.failedUnlessOpen(a.peer)}
+	}
+	return verdict{outcome: health.Unreachable}
+}
+
+// judgeVerbatim takes any reply. Its Answer is a failure unless it is fit for the cache.
+func (r *race) judgeVerbatim(a *attempt, result Result, reply []byte) verdict {
+	if result.Answer == nil {
+		result.Answer = wire.NewFailure(r.key, dns.RcodeServerFailure)
+	}
+	result.Reply = slices.Clone(reply)
+	a.result = result
+	return verdict{outcome: health.Answered}
+}
+
+// judgePart goes for the rest of an answer, over TCP or else in a larger datagram.
+func (r *race) judgePart(a *attempt, result Result, now time.Time, why string) verdict {
+	result.Backup = a.backup
+	if result.Answer == nil {
+		r.noteFailure(result)
+	} else {
+		r.notePart(result)
+	}
+	lacksTCP := r.lacksTCP(a, now)
+	patience := partPatience
+	v := verdict{outcome: r.failedUnlessOpen(a.peer)}
+	switch {
+	case a.TCP:
+	case lacksTCP && a.form == wire.Standard:
+		v = again(false, wire.Large, why+", and TCP has lately failed")
+	case a.sentTCP == 0 && !slices.ContainsFunc(r.attempts, func(o attempt) bool { return o.peer == a.peer && o.TCP && o.open }):
+		v = again(true, a.form, why)
+		if lacksTCP {
+			patience = 0
+		}
+	}
+	if r.part.Answer != nil && r.told&Truncated == 0 && (r.partAt.IsZero() || patience == 0) {
+		r.partAt = now.Add(patience)
+	}
+	if v.outcome == health.Failed && result.Err == nil {
+		return r.judgeAnswer(a, result) // nothing shows that it is incomplete
+	}
+	v.usable = true
+	return v
+}
+
+func (r *race) judgeMalformed(a *attempt, in arrival, err error) verdict {
+	a.peer.malformed.Inc()
+	r.noteFailure(Result{Err: fmt.Errorf("%v sent a malformed reply: %w", a.peer.addr, err)})
+	switch {
+	case len(in.reply) < dns.MinMsgSize && r.blamesEDNS(a, in.at):
+		return again(a.TCP, wire.Bare, "the reply was malformed, and the server may not know EDNS")
+	case a.sentTCP == 0:
+		// It may be a long reply that was cut without TC being set.
+		return again(true, a.form, "the reply was malformed")
+	}
+	return failed
+}
+
+func (r *race) judgeFailure(a *attempt, result Result, in arrival) verdict {
+	result.Err = fmt.Errorf("%v answered %s", a.peer.addr, failureName(wire.Rcode(in.reply)))
+	result.Backup = a.backup && result.Answer.Lame()
 	r.noteFailure(result)
-	if why == "" || a.TCP || a.switched {
-		return health.Failed, ""
+	switch {
+	case result.Answer.Lame():
+		return verdict{outcome: health.Failed, usable: true}
+	case r.blamesEDNS(a, in.at) && (wire.Rcode(in.reply) == dns.RcodeSuccess || !wire.HasAdditional(in.reply)):
+		return again(a.TCP, wire.Bare, "the server may fail whatever has EDNS")
 	}
-	a.TCP, a.switched = true, true
-	return health.Continuing, why
+	return failed
 }
 
 // hold accounts for an answer that may have to wait for a better one. It reports
@@ -144,60 +258,4 @@ func failureName(rcode int) string {
 		return "without recursing, or with an extended error code"
 	}
 	return wire.RcodeName(rcode)
-}
-
-// noteFailure keeps the latest cause, and the best reply to pass on: part of an
-// answer beats a response code.
-func (r *race) noteFailure(latest Result) {
-	if held := r.failure.Answer; latest.Answer != nil && (held == nil || held.Kind != wire.Partial) {
-		r.failure = latest
-	}
-	r.failure.Err = latest.Err
-}
-
-// hasPart reports whether a truncated reply has shown that the name exists.
-func (r *race) hasPart() bool {
-	part := r.failure.Answer
-	return part != nil && part.Kind == wire.Partial && part.Rcode() == dns.RcodeSuccess
-}
-
-// accept needs the pool's mutex, as does giveUp.
-func (r *race) accept(winner *attempt, backup bool) Result {
-	result := winner.result
-	result.Backup = backup && (r.reserve.Answer == nil || !r.allPassed(winner.peer))
-	if result.Backup && result.Answer.Kind != wire.Success && r.hasPart() {
-		return r.failure
-	}
-	winner.peer.counts.Wins++
-	return result
-}
-
-func (r *race) giveUp() Result {
-	if r.reserve.Answer != nil && !r.hasPart() {
-		r.reserve.Backup = !r.allPassed(nil)
-		return r.reserve
-	}
-	if r.failure.Answer == nil {
-		r.failure.Answer = wire.NewFailure(r.key, dns.RcodeServerFailure)
-	}
-	if len(r.attempts) == 0 {
-		r.failure.Err = errNoUpstream
-	} else if r.failure.Err == nil {
-		r.failure.Err = errNoReply
-	}
-	return r.failure
-}
-
-// allPassed reports whether every usable upstream before end, or every one if end
-// is nil, has given a reply that is one of [Manner.Failover].
-func (r *race) allPassed(end *peer) bool {
-	for _, s := range r.set.Statuses() {
-		if end != nil && s.Addr == end.addr {
-			break
-		}
-		if s.State != health.Looping && !slices.ContainsFunc(r.attempts, func(a attempt) bool { return a.passed && a.peer.addr == s.Addr }) {
-			return false
-		}
-	}
-	return true
 }

@@ -65,6 +65,9 @@ func (p *Pool) changed(was, now health.Status) {
 	p.agenda.hurry()
 	p.wakeProber()
 
+	if p.ordered && was.State != health.Up && now.State == health.Up && p.FirstBack != nil {
+		p.FirstBack()
+	}
 	if was.Tier == health.Ready && now.Tier == health.Draining {
 		p.counters.drains.Inc()
 	}

@@ -56,6 +56,7 @@ func TestOnlyTheLatestChangesAreKept(t *testing.T) {
 }
 
 func TestTraceTellsEveryStep(t *testing.T) {
+	servfailWithOPT := func(q dnstest.Query) *dns.Msg { return servfail(q).SetEdns0(1232, false) }
 	truncating := func(q dnstest.Query) *dns.Msg {
 		m := healthy(q)
 		m.Truncated = !q.TCP
@@ -67,11 +68,11 @@ func TestTraceTellsEveryStep(t *testing.T) {
 	}{
 		"quick":     {healthy, healthy, "0s first 1 udp|200µs reply 1 udp NOERROR|200µs accept 1 udp"},
 		"truncated": {truncating, healthy, "0s first 1 udp|200µs reply 1 udp NOERROR|200µs retry 1 tcp|400µs reply 1 tcp NOERROR|400µs accept 1 tcp"},
-		"failing":   {servfail, healthy, "0s first 1 udp|200µs reply 1 udp SERVFAIL|200µs failover 2 udp|400µs reply 2 udp NOERROR|400µs accept 2 udp"},
-		"hopeless":  {servfail, nil, "0s first 1 udp|200µs reply 1 udp SERVFAIL|200µs failover 2 udp|400µs error 2 udp|400µs give-up"},
+		"failing":   {servfailWithOPT, healthy, "0s first 1 udp|200µs reply 1 udp SERVFAIL|200µs failover 2 udp|400µs reply 2 udp NOERROR|400µs accept 2 udp"},
+		"hopeless":  {servfailWithOPT, nil, "0s first 1 udp|200µs reply 1 udp SERVFAIL|200µs failover 2 udp|400µs error 2 udp|400µs give-up"},
 		"slow name": {
-			probes(healthy, dnstest.After(15*ms, healthy)), nxdomain,
-			"0s first 1 udp|10ms hedge 2 udp|10.2ms reply 2 udp NXDOMAIN|10.2ms hold 2 udp|15.2ms reply 1 udp NOERROR|15.2ms accept 1 udp",
+			probes(healthy, dnstest.After(2500*ms, healthy)), nxdomain,
+			"0s first 1 udp|10ms hedge 1 udp|500ms hedge 1 udp|1s stall|2s hedge 2 udp|2.0002s reply 2 udp NXDOMAIN|2.0002s hold 2 udp|2.5002s reply 1 udp NOERROR|2.5002s accept 1 udp",
 		},
 	} {
 		play(t, ordered, servers(c.first, c.second), func(s *stage) {

@@ -36,6 +36,8 @@ type wired struct {
 	Close     func()
 	transport string
 	ca        dnstest.Authority
+	// maySwitch allows TCP beside UDP.
+	maySwitch atomic.Bool
 	// presented is the certificate of every server.
 	presented atomic.Pointer[tls.Certificate]
 }
@@ -64,7 +66,7 @@ func newWired(t *testing.T, transport string, scripts ...dnstest.Script) *wired 
 // serve starts a server that fails the test if it is asked over another transport.
 func (w *wired) serve(script dnstest.Script) netip.AddrPort {
 	strict := func(q dnstest.Query) *dns.Msg {
-		if q.TCP != (w.transport != "udp") || (q.ServerName == "dns.test") != (w.transport == "tls") {
+		if q.TCP != (w.transport != "udp" || q.TCP && w.maySwitch.Load()) || (q.ServerName == "dns.test") != (w.transport == "tls") {
 			w.Errorf("%s was not asked over %s", q.Name(), w.transport)
 		}
 		return script(q)
@@ -127,6 +129,7 @@ func TestHedgesToAClusterIPTakeNewFlows(t *testing.T) {
 				}
 				return healthy(q)
 			})
+			w.maySwitch.Store(true)
 			var warm sync.WaitGroup
 			for i := range idle {
 				warm.Go(func() { w.want(fmt.Sprintf("warm%d.test.", i), ok, patience) })

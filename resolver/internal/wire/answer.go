@@ -17,9 +17,9 @@ const (
 	Success Kind = iota
 	// Denial is NXDOMAIN or NODATA with an SOA, which says how long it holds.
 	Denial
-	// Uncacheable is a good reply that states no lifetime: a denial without an SOA.
-	Uncacheable
-	// Failure is any other response code, or a lame server's referral.
+	// DenialWithoutSOA states no lifetime.
+	DenialWithoutSOA
+	// Failure is any other response code.
 	Failure
 	// Partial had the TC bit set.
 	Partial
@@ -35,6 +35,7 @@ type Answer struct {
 	TTL     uint32
 	msgSize uint16
 	Kind    Kind
+	lame    bool
 }
 
 // record says where the parts of a record are.
@@ -99,6 +100,9 @@ func Rcode(packet []byte) int { return int(packet[3] & maskRcode) }
 // Answers is the number of records in the answer section of a packet.
 func Answers(packet []byte) int { return int(be.Uint16(packet[6:])) }
 
+// HasAdditional reports whether a packet has an additional section, where an OPT record would be.
+func HasAdditional(packet []byte) bool { return be.Uint16(packet[10:]) > 0 }
+
 // RcodeName is a response code as logs and metrics spell it.
 func RcodeName(rcode int) string {
 	if rcode == dns.RcodeBadVers {
@@ -127,17 +131,16 @@ func NewAnswer(key Key, reply []byte) (a *Answer, err error) {
 	} else {
 		a, err = newAnswerGeneral(key, reply)
 	}
-	if err == nil && a.lame() {
-		return NewFailure(key, dns.RcodeServerFailure), nil
+	if err != nil {
+		return nil, err
 	}
-	return a, err
+	a.lame = a.Kind == DenialWithoutSOA && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && Answers(a.data) == 0
+	return a, nil
 }
 
-// lame reports whether a is from a server that does not recurse for us. With our
-// RA bit it would pass for NODATA.
-func (a *Answer) lame() bool {
-	return a.Kind == Uncacheable && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && Answers(a.data) == 0
-}
+// Lame reports whether a is empty, and claims neither authority nor recursion. That may be
+// a referral or a careless NODATA. Stubs differ on it, so it is passed on without our RA bit.
+func (a *Answer) Lame() bool { return a.lame }
 
 // seal copies a packed message into an answer, and works out its kind, its
 // lifetime and the places of its records.
@@ -194,7 +197,7 @@ func classify(msg []byte, asked, soa bool) Kind {
 	case Truncated(msg):
 		return Partial
 	case rcode == dns.RcodeYXDomain:
-		return Uncacheable
+		return DenialWithoutSOA
 	case rcode != dns.RcodeSuccess && rcode != dns.RcodeNameError:
 		return Failure
 	case rcode == dns.RcodeSuccess && asked:
@@ -202,7 +205,7 @@ func classify(msg []byte, asked, soa bool) Kind {
 	case soa:
 		return Denial
 	}
-	return Uncacheable
+	return DenialWithoutSOA
 }
 
 // settleTTLs gives each record its true lifetime, and a the shortest of them.

@@ -91,7 +91,7 @@ func TestRenderedRepliesAreWhatMiekgReadsUpstreamAsSaying(t *testing.T) {
 func checkReply(t testing.TB, q *Query, reply []byte) {
 	t.Helper()
 	key := Key(q.Key())
-	if !Matches(key.Request(true), reply) {
+	if !Matches(key.Request(Standard), reply) {
 		return
 	}
 	checkRepacking(t, key, reply)
@@ -132,7 +132,7 @@ func TestKindsAndLifetimes(t *testing.T) {
 		"NODATA":              {query.Reply(dns.RcodeSuccess, "test. 9 IN SOA a. b. 1 2 3 4 60"), Denial, 9},
 		"NODATA after CNAME":  {query.Reply(dns.RcodeSuccess, cname, soa), Denial, 60},
 		"dangling CNAME":      {query.Reply(dns.RcodeNameError, cname, soa), Denial, 60},
-		"denial with no SOA":  {query.Reply(dns.RcodeNameError, cname), Uncacheable, 100},
+		"denial with no SOA":  {query.Reply(dns.RcodeNameError, cname), DenialWithoutSOA, 100},
 		"REFUSED":             {query.Reply(dns.RcodeRefused, soa), Failure, 0},
 	} {
 		a := answerTo(t, parse(t, query.Msg), c.reply)

@@ -11,6 +11,9 @@ import (
 
 // newAnswerGeneral takes any reply, through miekg/dns.
 func newAnswerGeneral(key Key, reply []byte) (*Answer, error) {
+	if len(reply) == HeaderLen && !Truncated(reply) { // its counts may be those of the request
+		reply = append(slices.Clone(reply[:4]), make([]byte, HeaderLen-4)...)
+	}
 	m, err := unpackWhole(reply)
 	if err != nil {
 		return nil, err

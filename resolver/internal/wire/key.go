@@ -41,29 +41,59 @@ func (k Key) Name() string {
 // question is the key as the question section of a message.
 func (k Key) question() string { return string(k[:len(k)-1]) }
 
+// DO reports whether DNSSEC records are wanted, which needs EDNS.
+func (k Key) DO() bool { return k[len(k)-1]&keyDO != 0 }
+
+// Form is a way of writing a request.
+type Form uint8
+
+// The forms.
+const (
+	// Standard has EDNS, and offers [UDPSize].
+	Standard Form = iota
+	// Large offers [MaxUDPReply], for a long answer from a server without TCP.
+	Large
+	// Plain has no EDNS.
+	Plain
+	// Bare does not ask for the AD bit either, so it is what a stub resolver sends.
+	Bare
+)
+
+// EDNS reports whether f has an OPT record.
+func (f Form) EDNS() bool { return f == Standard || f == Large }
+
+// Size is the longest UDP reply that f allows.
+func (f Form) Size() int {
+	return [...]int{Standard: UDPSize, Large: MaxUDPReply, Plain: dns.MinMsgSize, Bare: dns.MinMsgSize}[f]
+}
+
 // Request builds the upstream query for k, with a zero ID. It is the same for
-// every client: recursion is desired, the AD bit is asked for, and none of the
-// client's EDNS options is passed on.
-func (k Key) Request(edns bool) []byte {
-	bits := k[len(k)-1]
-	flags := uint16(flagRD | flagAD)
-	if bits&keyCD != 0 {
+// every client: recursion is desired, and none of the client's EDNS options is passed on.
+func (k Key) Request(form Form) []byte {
+	flags := uint16(flagRD)
+	if form != Bare {
+		flags |= flagAD
+	}
+	if k[len(k)-1]&keyCD != 0 {
 		flags |= flagCD
 	}
 	msg := make([]byte, HeaderLen, HeaderLen+len(k)+optLen)
 	be.PutUint16(msg[2:], flags)
 	msg[5] = 1
 	msg = append(msg, k.question()...)
-	if edns {
+	if form.EDNS() {
+		const toSize = 3
+		opt := len(msg)
 		msg[11] = 1
-		msg = appendOPT(msg, 0, bits&keyDO != 0, "")
+		msg = appendOPT(msg, 0, k.DO(), "")
+		be.PutUint16(msg[opt+toSize:], uint16(form.Size()))
 	}
 	return msg
 }
 
-// Matches reports whether reply has the question of request, which must come
-// from [Key.Request]. The transport checks the ID. FORMERR needs no question,
-// since it comes from a server that could not parse one.
+// Matches reports whether reply has the question of request, which must be one that
+// [Query.Parse] would resolve. The transport checks the ID. An error or a truncation needs
+// no question, since nothing is cached from it that its sender could choose.
 func Matches(request, reply []byte) bool {
 	if len(reply) < HeaderLen {
 		return false
@@ -72,22 +102,20 @@ func Matches(request, reply []byte) bool {
 	if flags&(flagQR|maskOpcode) != flagQR {
 		return false
 	}
-	if questions != 1 {
-		return questions == 0 && flags&maskRcode == dns.RcodeFormatError
+	if questions == 0 || len(reply) == HeaderLen {
+		rcode := Rcode(reply)
+		return rcode != dns.RcodeSuccess && rcode != dns.RcodeNameError && rcode != dns.RcodeYXDomain || Truncated(reply)
 	}
-	end := HeaderLen
-	for request[end] != 0 {
-		end += int(request[end]) + 1
-	}
-	if len(reply) < end+5 {
+	end := skipName(request, HeaderLen)
+	if questions != 1 || min(len(request), len(reply)) < end+4 {
 		return false
 	}
 	for i := HeaderLen; i < end; i++ {
-		if lower(reply[i]) != request[i] {
+		if reply[i] != request[i] && lower(reply[i]) != lower(request[i]) {
 			return false
 		}
 	}
-	return string(reply[end:end+5]) == string(request[end:end+5])
+	return string(reply[end:end+4]) == string(request[end:end+4])
 }
 
 // PackName converts a name from presentation to wire format.

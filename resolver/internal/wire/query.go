@@ -19,8 +19,8 @@ const (
 	HeaderLen = 12
 	// UDPSize is the payload size that we advertise. It fits the smallest IPv6 MTU.
 	UDPSize = 1232
-	// MaxUDPReply is the most that we send over UDP, whatever a client offers.
-	MaxUDPReply = 4096
+	// MaxUDPReply is the most that fits in a datagram.
+	MaxUDPReply = 65507
 
 	// MaxKey is the length of the longest [Key].
 	MaxKey = maxName + keyTail

@@ -38,7 +38,7 @@ func TestOrdinaryQueriesAreParsedInPlaceAndAsMiekgDoes(t *testing.T) {
 		if !q.parseInPlace(pack(t, m)) {
 			t.Fatalf("not parsed in place:\n%v", m)
 		}
-		request := unpack(t, Key(q.Key()).Request(true))
+		request := unpack(t, Key(q.Key()).Request(Standard))
 		want := m.Question[0]
 		want.Name = dns.CanonicalName(want.Name)
 		do := m.IsEdns0() != nil && m.IsEdns0().Do()
@@ -118,7 +118,7 @@ func TestWithinAgreesWithMiekg(t *testing.T) {
 
 func TestMatches(t *testing.T) {
 	query := new(dns.Msg).SetQuestion("a.test.", 65)
-	request := Key(parse(t, query).Key()).Request(true)
+	request := Key(parse(t, query).Key()).Request(Standard)
 	for name, c := range map[string]struct {
 		change func(*dns.Msg)
 		want   bool

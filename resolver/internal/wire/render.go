@@ -56,6 +56,9 @@ func (a *Answer) Render(out []byte, q *Query, limit int, style Style) []byte {
 			end = a.record(kept - 1).end()
 		}
 	}
+	if a.lame {
+		flags &^= flagRA
+	}
 	if !q.DO && q.flags&flagAD == 0 {
 		flags &^= flagAD // RFC 6840, section 5.8
 	}

@@ -21,7 +21,7 @@ func checkRepacking(t testing.TB, key Key, reply []byte) bool {
 	got, err := seal(msg)
 	want, generalErr := newAnswerGeneral(key, reply)
 	if err != nil || generalErr != nil || !reflect.DeepEqual(got, want) {
-		t.Fatalf("%x became\n%x (%v), not\n%x (%v)", reply, got, err, want, generalErr)
+		t.Fatalf("%v became\n%v (%v), not\n%v (%v)", reply, got, err, want, generalErr)
 	}
 	return true
 }

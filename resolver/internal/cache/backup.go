@@ -1,0 +1,87 @@
+package cache
+
+import (
+	"time"
+
+	"github.com/keeldns/keeldns/resolver/internal/wire"
+)
+
+// A backup's answer is kept beside the first server's, under a key that no client can ask for.
+const (
+	// BackupTTL is the most seconds that it is kept.
+	BackupTTL = 5
+	backupBit = 1 << 7
+	// RecentAnswer is how long after it expires the first server's answer may still be put
+	// before a backup's different one.
+	RecentAnswer = 5 * time.Minute
+)
+
+func backupKey(buf *[wire.MaxKey]byte, key []byte) []byte {
+	k := append(buf[:0], key...)
+	k[len(k)-1] |= backupBit
+	return k
+}
+
+// StoreBackup keeps a backup's answer briefly, and returns the TTL to serve it with.
+// It is never served stale, and disproves nothing.
+func (c *Cache) StoreBackup(key wire.Key, a *wire.Answer, now time.Duration) uint32 {
+	var buf [wire.MaxKey]byte
+	k := backupKey(&buf, []byte(key))
+	e := c.newEntry(k, a)
+	ttl := min(c.lifetime(a), BackupTTL)
+	if !c.enabled(e) || ttl == 0 {
+		return ttl
+	}
+	e.backup = true
+	e.ttl = ttl
+	e.expires = now + time.Duration(ttl)*time.Second
+	c.lastBackup.Store(int64(now))
+
+	defer c.fitBudget(now)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.put(e, c.find(k, e.hash), now)
+	return ttl
+}
+
+// OrBackup returns what a backup has said for key since the first server was last back,
+// in the place of own, which is what [Cache.Lookup] had if that was not fresh.
+func (c *Cache) OrBackup(own Hit, key []byte, firstBack, now time.Duration) Hit {
+	if time.Duration(c.lastBackup.Load()) <= firstBack {
+		return own
+	}
+	var buf [wire.MaxKey]byte
+	e := c.find(backupKey(&buf, key), c.hash(wire.KeyName(key)))
+	switch {
+	case e == nil || e.fetched() <= firstBack:
+		return own
+	case now >= e.expires:
+		own.Verify = true // or clients would get the two servers' answers in turn
+		own.Refresh = false
+		return own
+	}
+	return Hit{Answer: &e.answer, Class: e.class, TTL: uint32((e.expires - now + time.Second - 1) / time.Second)}
+}
+
+// dropBackup removes a backup's answer for key. It needs c.mu.
+func (c *Cache) dropBackup(key []byte, hash uint32) {
+	if c.lastBackup.Load() == 0 {
+		return
+	}
+	var buf [wire.MaxKey]byte
+	if e := c.find(backupKey(&buf, key), hash); e != nil {
+		c.remove(e)
+	}
+}
+
+// Previous returns what the first server last answered for key, however long ago, unless
+// it has since disproved that. Recent means that it has records and is no older than
+// [RecentAnswer] allows.
+func (c *Cache) Previous(key []byte, now time.Duration) (hit Hit, recent bool) {
+	e := c.find(key, c.hash(wire.KeyName(key)))
+	if e == nil || e.staleUntil.Load() == 0 {
+		return Hit{}, false
+	}
+	hit = Hit{Answer: &e.answer, Class: e.class, TTL: c.staleTTL(e), Stale: true, Rotate: e.order == rotating}
+	return hit, e.answer.Kind == wire.Success && now < e.expires+RecentAnswer
+}
