@@ -87,7 +87,8 @@ func BenchmarkHostLookup(b *testing.B) {
 		worst(b, "ms", milliseconds(2*nodelab.GlibcTimeout), func(l *nodelab.Lab) float64 { return slowest(l, 1, func() {}) })
 	})
 	b.Run("keeldns", func(b *testing.B) {
-		worst(b, "ms", 100, func(l *nodelab.Lab) float64 {
+		// A new name waits out a pause of 0.9 s, once in an outage.
+		worst(b, "ms", 1000, func(l *nodelab.Lab) float64 {
 			return slowest(l, 200, func() {
 				l.Launch(nodelab.Config{Flags: []string{"-intercept-host"}})
 				l.Reach(nodelab.Interceptor, l.HostClient("udp", l.Primary.IP()))

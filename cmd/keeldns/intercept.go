@@ -269,11 +269,11 @@ func hostBlock(server netip.AddrPort, listeners ...netip.AddrPort) resolver.Bloc
 		Errors:   true,
 		Relay:    &resolver.Relay{Server: server},
 		Timeouts: resolver.Timeouts{Read: hostIdleTime, Idle: hostIdleTime},
-		Forwards: []resolver.Forward{{From: ".", Upstreams: upstreamsFor(server)}},
+		Forwards: []resolver.Forward{{From: ".", Upstreams: upstreamsFor(server), Verbatim: true}},
 		Cache: &resolver.Cache{
 			Success:    resolver.CacheClass{Capacity: 1024, MaxTTL: 30 * time.Second},
 			Denial:     resolver.CacheClass{Capacity: 1024, MaxTTL: 5 * time.Second},
-			FailureTTL: time.Second, Stale: time.Hour, VerifyStale: true, FollowOrder: true,
+			FailureTTL: time.Second, Stale: time.Hour, VerifyStale: true,
 		},
 	}
 	for _, addr := range listeners {

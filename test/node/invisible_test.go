@@ -156,6 +156,102 @@ func (l lab) printed(script string) string {
 	return varying.ReplaceAllString(string(out), "")
 }
 
+// Each script is run without keeldns, and must then print just the same with it.
+func TestInterceptionIsInvisibleWhileTheNameserversAreHealthy(t *testing.T) {
+	l := newLab(t)
+	p := l.addPrimary()
+	second := l.Outside.IPv4.Prev().As4()
+	second[3] = 99
+	source := netip.AddrFrom4(second).String()
+	ip(l.Node, "addr add $1/24 dev $2", source, l.Outside.Link)
+	dig := fmt.Sprintf("dig +tries=1 +timeout=10 +nostats +nocookie +noedns @%v ", p.ip)
+	nsupdate := func(options, changes string) string {
+		return fmt.Sprintf("printf 'server %v\nzone corp.test\n%s\nsend\n' | nsupdate %s; echo status $?;", p.ip, changes, options)
+	}
+	lookUp := dig + "+short new.corp.test; echo .;"
+	updates := func(options string) string {
+		options += " -y " + keyOption
+		return lookUp + nsupdate(options, "add new.corp.test 300 A 192.0.2.1") + lookUp +
+			nsupdate(options, "add new.corp.test 300 A 192.0.2.2") + lookUp + nsupdate(options, "del new.corp.test") + lookUp
+	}
+	const updated = ".\nstatus 0\n192.0.2.1\n.\nstatus 0\n192.0.2.2\n.\nstatus 0\n.\n"
+	scripts := map[string]string{
+		updates(""):   updated,
+		updates("-v"): updated,
+		nsupdate("", "add new.corp.test 300 A 192.0.2.1"):                                                         "REFUSED",
+		nsupdate("-y "+keyOption, strings.Repeat("add big.corp.test 300 TXT "+strings.Repeat("x", 250)+"\n", 40)): "status 0",
+		dig + "corp.test AXFR":                 "n299.corp.test",
+		dig + "corp.test AXFR -y " + keyOption: "n299.corp.test",
+		dig + "corp.test IXFR=1":               "n299.corp.test",
+		dig + "+tcp +keepopen www.corp.test corp.test AXFR whoami.corp.test": "n299.corp.test",
+	}
+	for options, want := range map[string]string{
+		"www.corp.test":                           "86400\tIN\tA\t192.0.2.80",
+		"WWW.corp.test +edns +dnssec":             "NXDOMAIN",
+		"www.corp.test -y " + keyOption:           "TSIG PSEUDOSECTION",
+		"www.corp.test +edns -y " + keyOption:     "TSIG PSEUDOSECTION",
+		"www.corp.test +edns=1 +noednsneg":        "BADVERS",
+		"www.sub.corp.test +norecurse":            "ns.sub.corp.test",
+		"key. TKEY":                               "NOTAUTH",
+		"version.bind CH TXT":                     "primary",
+		"corp.test SOA +opcode=notify":            "NOTIFY, status: NOERROR",
+		"+header-only":                            "status: NOERROR",
+		"whoami.corp.test":                        l.Outside.IPv4.Prev().String(),
+		"whoami.corp.test +noadflag -b " + source: source,
+	} {
+		scripts[dig+options] = want
+		scripts[dig+options+" +tcp"] = want
+	}
+	baseline := make(map[string]string)
+	for script, want := range scripts {
+		baseline[script] = l.printed(script)
+		if !strings.Contains(baseline[script], want) || strings.Contains(baseline[script], "verify") {
+			t.Fatalf("without keeldns, %.300s lacks %q:\n%.2000s", script, want, baseline[script])
+		}
+	}
+	l.Start(intercepting)
+	l.Reach(nodelab.Interceptor, l.hostClients()...)
+	for script, want := range baseline {
+		if got := l.printed(script); got != want {
+			t.Errorf("%.300s printed:\n%.2000s\nand without keeldns:\n%.2000s", script, got, want)
+		}
+	}
+}
+
+// Only the first server knows the private names, and the second denies them.
+func TestGlibcKeepsItsPrivateNamesThroughAPauseAndADeath(t *testing.T) {
+	l := newLab(t)
+	l.Secondary.Set(func(q dnstest.Query) *dns.Msg {
+		if dns.IsSubDomain(corpZone, q.Name()) {
+			return q.Reply(dns.RcodeNameError, dnstest.SOA)
+		}
+		return nodelab.Answer(q)
+	})
+	wantResolved := func(name, when string) {
+		t.Helper()
+		if got := l.printed("getent ahostsv4 " + name); !strings.HasPrefix(got, nodelab.Address) {
+			t.Errorf("%s, %s: got %q", when, name, got)
+		}
+	}
+	l.Primary.Set(dnstest.After(200*time.Millisecond, nodelab.Answer))
+	wantResolved("db.corp.test.", "without keeldns")
+	l.Primary.Set(nodelab.Answer)
+	l.Start(intercepting)
+	l.Reach(nodelab.Interceptor, l.hostClients()...)
+	l.Primary.Set(dnstest.After(200*time.Millisecond, nodelab.Answer))
+	wantResolved("db.corp.test.", "in a pause")
+
+	l.Primary.Set(dnstest.Silent)
+	wantResolved("db.corp.test.", "with the first server dead")
+	wantResolved("example.test.", "with the first server dead")
+	l.Primary.Set(nodelab.Answer)
+	l.Eventually(func() error {
+		_, err := l.hostClients()[0].In(corpZone).Ask(timeout)
+		return err
+	})
+	wantResolved("new.corp.test.", "once it is back")
+}
+
 func TestLocalUnboundIteratesFromANameserver(t *testing.T) {
 	t.Parallel()
 	for _, tcp := range []string{"no", "yes"} {
