@@ -116,7 +116,9 @@ func (r *Race) lostOn(srv *server) bool {
 // while later ones mostly chase a slow name, so they leave the last message to others.
 func (r *Race) guess(now time.Time) bool {
 	c := r.class()
-	affordable := c.wasted.holds(min(r.hedges+1, 2), now)
+	// The cluster's names need no other server, so they are the first to show overload.
+	overloaded := r.Class != Cluster && !r.set.classes[Cluster].wasted.holds(1, now)
+	affordable := !overloaded && c.wasted.holds(min(r.hedges+1, 2), now)
 	if !affordable && !r.set.credit.left(now) || !c.hedges.take(now) {
 		return false
 	}
@@ -138,7 +140,11 @@ func (r *Race) rescued(now time.Time) {
 		r.set.credit.renew(now)
 	}
 	for _, a := range r.attempts {
-		if a.open() && a.srv.owes {
+		switch {
+		case !a.open() || !a.srv.owes:
+		case a.srv.queries == 1 && a.srv.misses == 0 && !r.set.ordered:
+			a.srv.owes = false // one lost packet, or a moment's queue, is not worth a probe
+		default:
 			a.srv.urgent = true
 			r.probe = true
 		}
