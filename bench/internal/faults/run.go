@@ -5,6 +5,8 @@ package faults
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -45,7 +47,7 @@ func (r Row) Run(upstreams [2]*dnstest.Server, duration time.Duration, dial func
 	defer time.AfterFunc(Onset(duration), func() { r.strike(upstreams) }).Stop()
 	plan := load.Plan{
 		Rate: cmp.Or(r.Rate, 500), Duration: duration, Timeout: Timeout, Good: r.good, Dial: dial,
-		Name: func(i int) string { return fmt.Sprintf("q%d.%s", i, zone) },
+		Name: func(i int) string { return fmt.Sprintf("q%d.%s", i%cmp.Or(r.names, math.MaxInt), zone) },
 	}
 	if plan.Good == nil {
 		plan.Good = isHealthy
@@ -79,10 +81,21 @@ func (r Row) strike(upstreams [2]*dnstest.Server) {
 func (r Row) Judge(o Outcome) (target string, met bool) {
 	met = o.Failed() == 0
 	switch {
+	case r.slowest == time.Second:
+		return "1 s, once", met && o.Quantile(1) <= r.slowest && o.slowSpell() <= time.Second
 	case r.slowest > 0:
 		return fmt.Sprintf("%d ms", r.slowest.Milliseconds()), met && o.Quantile(1) <= r.slowest
 	case r.load > 0:
 		return fmt.Sprintf("%.2fx", r.load), met && o.UpstreamLoad <= r.load
 	}
 	return "never overruled", met
+}
+
+// slowSpell is the time between the first and the last of the queries that took over 100 ms.
+func (o Outcome) slowSpell() time.Duration {
+	slow := slices.DeleteFunc(slices.Clone(o.Queries), func(q load.Query) bool { return q.Took <= 100*ms })
+	if len(slow) == 0 {
+		return 0
+	}
+	return slow[len(slow)-1].At - slow[0].At
 }
