@@ -17,31 +17,49 @@ import (
 // maxOtherWork is the share of the cores, in percent, above which a machine is not idle.
 const maxOtherWork = 10
 
+// maxSteal is the share, in percent, above which ratios have been seen to wander.
+const maxSteal = 2
+
+// ticks is the time that some cores have spent since boot.
+type ticks struct {
+	// steal is what a hypervisor has given to other machines.
+	idle, steal, all int
+}
+
+func (c cores) readTicks(tb testing.TB) ticks {
+	stat, err := os.ReadFile("/proc/stat")
+	must(tb, err)
+	return c.ticks(string(stat))
+}
+
+// since returns the shares of the time since before, in percent.
+func (t ticks) since(before ticks) (busy, steal float64) {
+	all := t.all - before.all
+	percent := func(part int) float64 { return 100 * float64(part) / float64(max(all, 1)) }
+	return percent(all - (t.idle - before.idle)), percent(t.steal - before.steal)
+}
+
 // otherWork watches the cores while nothing of ours runs, and returns how busy they
 // were, in percent.
 func (c cores) otherWork(tb testing.TB, length time.Duration) float64 {
-	read := func() (idle, all int) {
-		stat, err := os.ReadFile("/proc/stat")
-		must(tb, err)
-		return c.ticks(string(stat))
-	}
-	idleBefore, allBefore := read()
+	before := c.readTicks(tb)
 	time.Sleep(length)
-	idle, all := read()
-	return 100 * float64(all-allBefore-(idle-idleBefore)) / float64(max(all-allBefore, 1))
+	busy, _ := c.readTicks(tb).since(before)
+	return busy
 }
 
 // ticks sums the cores' lines of /proc/stat.
-func (c cores) ticks(stat string) (idle, all int) {
+func (c cores) ticks(stat string) (sum ticks) {
 	for line := range strings.Lines(stat) {
 		var cpu, user, nice, system, asleep, iowait, irq, softirq, steal int
 		_, err := fmt.Sscanf(line, "cpu%d %d %d %d %d %d %d %d %d", &cpu, &user, &nice, &system, &asleep, &iowait, &irq, &softirq, &steal)
 		if err == nil && !strings.HasPrefix(line, "cpu ") && slices.Contains(c, cpu) {
-			idle += asleep + iowait
-			all += user + nice + system + asleep + iowait + irq + softirq + steal
+			sum.idle += asleep + iowait
+			sum.steal += steal
+			sum.all += user + nice + system + asleep + iowait + irq + softirq + steal
 		}
 	}
-	return idle, all
+	return sum
 }
 
 // conditions names the machine and the programs.

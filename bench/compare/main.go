@@ -45,6 +45,8 @@ type comparison struct {
 	faults []faultRow
 	// otherWork is the greater of what [cores.otherWork] found before and after.
 	otherWork float64
+	// steal is the share of the cores, in percent, that a hypervisor withheld during the run.
+	steal float64
 }
 
 func main() {
@@ -80,7 +82,9 @@ func main() {
 		}
 		c.cores.pinSelf(t)
 		before := c.cores.otherWork(t, time.Second)
+		start := c.cores.readTicks(t)
 		c.run(t, os.Stderr)
+		_, c.steal = c.cores.readTicks(t).since(start)
 		c.otherWork = max(before, c.cores.otherWork(t, time.Second))
 		var report strings.Builder
 		c.report(t, io.MultiWriter(tables, &report))

@@ -96,7 +96,11 @@ func TestAPageShowsThePlotAndKeepsItsLineEnds(t *testing.T) {
 
 func TestOnlyOurCoresCountAsBusy(t *testing.T) {
 	const stat = "cpu  1 9 9 9 9 9 9 9 9 9\ncpu0 9 9 9 9 9 9 9 9 0 0\ncpu1 1 2 4 8 16 32 64 128 0 0\nintr 1 9 9 9 9 9 9 9 9\n"
-	if idle, all := (cores{1}).ticks(stat); idle != 24 || all != 255 {
-		t.Errorf("got %d idle ticks of %d, want 24 of 255", idle, all)
+	got := (cores{1}).ticks(stat)
+	if want := (ticks{idle: 24, steal: 128, all: 255}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if busy, steal := got.since(ticks{idle: 4, steal: 118, all: 55}); busy != 90 || steal != 5 {
+		t.Errorf("got %v%% busy and %v%% stolen, want 90 and 5", busy, steal)
 	}
 }

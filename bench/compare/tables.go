@@ -55,7 +55,10 @@ var tables = []table{
 }
 
 func (c *comparison) report(tb testing.TB, out io.Writer) {
-	fmt.Fprintf(out, "%s. Rounds: %d, with turns of %v.\n", c.conditions(tb), c.rounds, c.duration)
+	fmt.Fprintf(out, "%s. Rounds: %d, with turns of %v. Steal time: %.1f%%.\n", c.conditions(tb), c.rounds, c.duration, c.steal)
+	if c.steal > maxSteal {
+		fmt.Fprintln(out, "\n**The hypervisor gave much of the time to other machines. Expect the ratios to vary between runs.**")
+	}
 	if c.otherWork > maxOtherWork {
 		fmt.Fprintf(out, "\n**The machine was not idle: other work took %.0f%% of its cores. Do not rely on these figures.**\n", c.otherWork)
 	}
