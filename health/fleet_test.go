@@ -61,7 +61,7 @@ type fleet struct {
 type fleetOutcome struct {
 	// These count from the fault on. Messages are those that live backends got.
 	queries, messages, failed int
-	took                              []time.Duration
+	took                      []time.Duration
 	// waits has the backends' mean queue at the end of each slice.
 	waits []time.Duration
 }
@@ -185,7 +185,9 @@ func (n *node) warmUp() {
 	}
 }
 
-func outsideDelay(rng *rand.Rand) time.Duration { return 20*ms + time.Duration(rng.Int64N(int64(180*ms))) }
+func outsideDelay(rng *rand.Rand) time.Duration {
+	return 20*ms + time.Duration(rng.Int64N(int64(180*ms)))
+}
 
 func (n *node) planQuery() {
 	next := n.now + time.Duration(n.rng.ExpFloat64()/n.rate*float64(time.Second))

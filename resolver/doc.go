@@ -9,10 +9,11 @@
 //	serve.go         parses it (internal/wire), routes it by zone, and answers
 //	                 a hit (internal/cache) in the same goroutine
 //	local.go         answers a miss from a template or the hosts table
-//	flight.go        joins a miss to the one flight for its question
+//	flight.go        joins a miss to the flight for its question, if admission.go
+//	                 has room
 //	internal/race    asks the upstreams, over internal/exchange, as package
 //	                 health directs
-//	flight.go        stores the answer and replies to everyone waiting
+//	landing.go       stores the answer and replies to everyone waiting
 //
 // Only in a block with DNS64 or rewrites does a query first pass detour.go, which
 // sends other questions down the same way and makes the reply from their answers.
