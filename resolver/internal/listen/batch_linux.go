@@ -15,8 +15,7 @@ const (
 	batchSize = 32
 	// maxStreak is how many full batches are read before the scheduler is told.
 	maxStreak = 64
-	// maxRefusals is how often a reply is tried again. On a connected socket, the error
-	// may be about an earlier reply, to a port that the client has closed.
+	// maxRefusals is how often a reply to a heavy client is tried again.
 	maxRefusals = Workers
 )
 
@@ -101,7 +100,11 @@ func (b *batch) round(fd uintptr) (more bool) {
 		}
 		e.await(&in.hdr, b.socket)
 	}
-	b.socket.sendmmsg(fd, b.out[:replies])
+	if b.watch != nil {
+		b.socket.sendShared(fd, b.out[:replies])
+	} else {
+		b.socket.sendIsolated(fd, b.out[:replies])
+	}
 	b.burst.End()
 	return n == batchSize
 }
@@ -122,15 +125,29 @@ func (b *batch) receive(fd uintptr) (n uintptr, errno unix.Errno) {
 	return n, errno
 }
 
-// sendmmsg skips a message that the kernel refuses: one unreachable client must
-// not cost the others their replies.
-func (s *udpSocket) sendmmsg(fd uintptr, msgs []mmsghdr) {
+// sendShared sends from the listener's own socket. It skips a message that the kernel
+// refuses: one unreachable client must not cost the others their replies. Nor is that
+// message tried again, since the node's rules drop some failures on purpose, and only once.
+func (s *udpSocket) sendShared(fd uintptr, msgs []mmsghdr) {
+	for len(msgs) > 0 {
+		sent, _ := sendmmsg(fd, msgs)
+		if sent == len(msgs) {
+			return
+		}
+		s.replyDrops.Add(1)
+		msgs = msgs[sent+1:]
+	}
+}
+
+// sendIsolated sends from a heavy client's socket. That is connected, so an error may be
+// about an earlier reply, to a port that the client has closed.
+func (s *udpSocket) sendIsolated(fd uintptr, msgs []mmsghdr) {
 	for refusals := 0; len(msgs) > 0; {
-		n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&msgs[0])), uintptr(len(msgs)), 0, 0, 0)
+		sent, errno := sendmmsg(fd, msgs)
 		switch {
 		case errno == 0:
-			msgs = msgs[n:]
-		case errno != unix.EAGAIN && refusals < maxRefusals:
+			msgs = msgs[sent:]
+		case errno != unix.EAGAIN && errno != unix.EPERM && refusals < maxRefusals:
 			refusals++
 			continue
 		default:
@@ -139,6 +156,15 @@ func (s *udpSocket) sendmmsg(fd uintptr, msgs []mmsghdr) {
 		}
 		refusals = 0
 	}
+}
+
+// sendmmsg stops at the first message that fails, but tells why only if it has sent none.
+func sendmmsg(fd uintptr, msgs []mmsghdr) (sent int, errno unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&msgs[0])), uintptr(len(msgs)), 0, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
 }
 
 func (e *envelope) attach(h *unix.Msghdr, data []byte) {

@@ -173,16 +173,19 @@ func TestRepliesThatCannotBeSentAreCounted(t *testing.T) {
 	t.Parallel()
 	addr := at("127.0.0.1", freePort(t))
 	l := bind(t, addr, Options{})
+	p := dial(t, "udp", "", addr)
+	for _, text := range []string{"astray", "first", "astray", "second"} { // one batch
+		p.send(text)
+	}
 	l.Serve(func(out, packet []byte, c *Client) []byte {
 		if string(packet) == "astray" {
 			c.Addr = at("127.0.0.1", 0)
 		}
 		return append(out, packet...)
 	})
-	p := dial(t, "udp", "", addr)
-	p.send("astray")
-	p.echoes("next")
-	if d := l.Drops(); d != (Drops{Replies: 1}) {
+	p.want("first")
+	p.want("second")
+	if d := l.Drops(); d != (Drops{Replies: 2}) {
 		t.Errorf("drops: %+v", d)
 	}
 }

@@ -49,7 +49,7 @@ func (q *replyQueue) Flush() {
 
 func (q *replyQueue) send() {
 	if q.count > 0 {
-		_ = q.socket.raw.Control(func(fd uintptr) { q.socket.sendmmsg(fd, q.messages[:q.count]) }) // fails only once closed
+		_ = q.socket.raw.Control(func(fd uintptr) { q.socket.sendShared(fd, q.messages[:q.count]) }) // fails only once closed
 	}
 	q.count, q.packed = 0, q.packed[:0]
 }
