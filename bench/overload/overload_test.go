@@ -166,15 +166,15 @@ func (p peaks) check(b *testing.B, s scenario) {
 	if p[s.evidence] == 0 {
 		b.Errorf("%s did not rise", s.evidence)
 	}
-	var shared float64
-	for series, value := range p {
-		if strings.HasPrefix(series, `keeldns_udp_dropped_total{reason="shared_queue"`) {
-			shared += value
+	for _, reason := range []string{"shared_queue", "own_queue", "reply"} {
+		var dropped float64
+		for series, value := range p {
+			if strings.HasPrefix(series, `keeldns_udp_dropped_total{reason="`+reason) {
+				dropped += value
+			}
 		}
+		b.ReportMetric(dropped, reason+"-drops")
 	}
-	// These are a flood's first packets, if it fills the queue before the daemon next runs.
-	b.ReportMetric(shared, "shared-drops")
-	b.ReportMetric(p["keeldns_udp_dropped_total"]/duration.Seconds(), "dropped/s")
 	b.ReportMetric((p[requests]+p["keeldns_rejected_packets_total"])/duration.Seconds(), "answered/s")
 	b.ReportMetric(p["process_cpu_seconds_total"]/duration.Seconds(), "cores")
 	b.ReportMetric(p["process_open_fds"], "files")
