@@ -121,3 +121,21 @@ func TestAddressWithTTL0IsNotServedStale(t *testing.T) {
 		s.want("a.test.", "SERVFAIL", ms)
 	})
 }
+
+func TestServerThatDeniesANameForAAAAKeepsItsStaleAddress(t *testing.T) {
+	balancer := func(q dnstest.Query) *dns.Msg {
+		if q.Question[0].Qtype == dns.TypeAAAA {
+			return nxdomain(q)
+		}
+		return one(q)
+	}
+	play(t, verifyStale, servers(balancer), func(s *stage) {
+		s.want("a.test.", "192.0.2.1 30", ms)
+		for range 2 {
+			s.wantType("a.test.", dns.TypeAAAA, "NXDOMAIN 30", ms)
+			time.Sleep(time.Minute)
+		}
+		s.net[0].Set(nil)
+		s.want("a.test.", staleOne, 5*ms)
+	})
+}

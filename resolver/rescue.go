@@ -44,7 +44,7 @@ func (r *Resolver) parseReply(key wire.Key, reply []byte) (a *wire.Answer, err e
 			r.panicked(fmt.Sprint(cause))
 		}
 	}()
-	return wire.NewAnswer(key, reply)
+	return wire.ReadReply(key, reply)
 }
 
 // panicked must be called while the stack is still that of the panic.

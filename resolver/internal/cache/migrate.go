@@ -71,7 +71,8 @@ func (c *Cache) adopt(held queued, was *Policy, fate Fate, now time.Duration) {
 	if fate == Expire {
 		e.expires = min(e.expires, now)
 	}
-	if !c.enabled(e) || !e.usable(now) {
+	// Beyond its stale time, an answer may still tell whether a backup agrees with it.
+	if !c.enabled(e) || !e.usable(now) && e.staleUntil.Load() == 0 {
 		return
 	}
 	e.uses.Store(from.uses.Load())
@@ -99,7 +100,7 @@ func (c *Cache) adopt(held queued, was *Policy, fate Fate, now time.Duration) {
 // setLifetime gives e the times that from would have had under c's policy, or its
 // own TTL if that is shorter.
 func (c *Cache) setLifetime(e, from *entry, was *Policy) {
-	e.ttl = min(from.ttl, c.TTL(&from.answer))
+	e.ttl = min(from.ttl, c.lifetime(&from.answer))
 	e.expires = from.fetched() + time.Duration(e.ttl)*time.Second
 	failedUntil := from.failedUntil.Load()
 	switch {

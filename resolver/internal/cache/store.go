@@ -13,6 +13,8 @@ const (
 	// noSOATTL is the lifetime of a denial that states none. It spares upstream the repeats of
 	// a busy client, and is too short to hide a name that has just been made.
 	noSOATTL = 2
+	// oneLookup is how far apart the answers for the A and AAAA of one lookup may be.
+	oneLookup = 2 * time.Second
 	// maxPerName keeps a client that tries every type from lengthening one chain.
 	maxPerName = 24
 	// emptyTTL is the lifetime of a local answer that has no record to state one.
@@ -53,7 +55,7 @@ func (c *Cache) Store(key wire.Key, a *wire.Answer, now time.Duration) uint32 {
 	}
 	c.dropBackup(k, e.hash)
 	if !c.policy.PreferPositive && !a.Lame() {
-		c.disprove(e)
+		c.disprove(e, old, now)
 	}
 	// A denial with a TTL of 0 is never served fresh. But in an outage a stub needs it, to
 	// go on to the next search name or to make do with the other type of address.
@@ -135,10 +137,14 @@ func (c *Cache) Keeps(name []byte, class Class) bool {
 
 // disprove stops the other types of a name from being served stale, if they differ
 // from latest on whether it exists. They live out their TTL, since some servers
-// deny a name when only a type is missing.
-func (c *Cache) disprove(latest *entry) {
+// deny a name when only a type is missing. Such a server disproves nothing: it contradicts
+// itself within one lookup, and from then on only repeats what it said before.
+func (c *Cache) disprove(latest, before *entry, now time.Duration) {
+	if before != nil && before.answer.Rcode() == latest.answer.Rcode() {
+		return
+	}
 	for e := c.bucket(latest.hash).Load(); e != nil; e = e.chain.Load() {
-		if e.sameName(latest) && e.answer.Rcode() != latest.answer.Rcode() {
+		if e.sameName(latest) && e.answer.Rcode() != latest.answer.Rcode() && now-e.fetched() >= oneLookup {
 			e.staleUntil.Store(0)
 		}
 	}

@@ -28,6 +28,8 @@ const (
 	Stalled
 	// Overdue means that the deadline has passed, and only [Manner.Overtime] keeps it going.
 	Overdue
+	// overdueRest is not for the asker: it is time for [race.askAlternative].
+	overdueRest
 )
 
 // nextDelay returns one that the asker has not been told of, or 0.
@@ -39,6 +41,9 @@ func (r *race) nextDelay(step health.Step, now time.Time) Delay {
 	}
 	if passed(r.partAt) {
 		due |= Truncated
+	}
+	if passed(r.alternativeAt) {
+		due |= overdueRest
 	}
 	if step.Stalled || passed(r.stallAt) {
 		due |= Stalled
@@ -61,6 +66,10 @@ func (r *race) tell(delay Delay, step health.Step) {
 	case Stalled:
 		r.stallAt = time.Time{}
 		r.traceStall(step)
+	case overdueRest:
+		r.alternativeAt = time.Time{}
+		r.askAlternative()
+		return
 	case Doubted, Overdue:
 	}
 	r.asker.Delayed(delay, part)

@@ -15,6 +15,8 @@ const (
 	// plainAge is when a query that has been sent twice is sent without EDNS, even to a
 	// server that takes it: long replies may be what gets lost.
 	plainAge = 400 * time.Millisecond
+	// latePlainAge is when the second copy is, since the third would come too late for the client.
+	latePlainAge = 1500 * time.Millisecond
 )
 
 // dialect is what is known of how an upstream can be asked. The pool's mutex guards it.
@@ -46,7 +48,6 @@ func (r *race) chooseForm(a *attempt, otherTransport bool, now time.Time) {
 	a.TCP = r.ForceTCP || a.TLS != nil || wantsTCP || otherTransport || d.tcpOnly
 
 	untested := len(r.attempts) > 0 && d.ednsTried && !d.ednsWorks
-	unanswered := len(r.attempts) >= 2 && now.Sub(r.attempts[0].sent) >= plainAge || r.copies(a.peer, false) == health.MaxCopies-1
 	switch {
 	case r.key.DO():
 		a.form = wire.Standard
@@ -54,13 +55,25 @@ func (r *race) chooseForm(a *attempt, otherTransport bool, now time.Time) {
 		a.form = wire.Bare
 	case !a.TCP && r.hasPart():
 		a.form = wire.Large
-	case !a.TCP && unanswered:
+	case !a.TCP && r.suspectsLongReply(a.peer, now):
 		a.form = wire.Plain
+	case !a.TCP && a.Fresh && now.Before(d.noTCPUntil):
+		a.form = wire.Large // no copy may be left for that once a truncated reply has come
 	}
 	if a.form == wire.Standard && !a.TCP && (r.manner.TCP || r.hasPart()) {
 		a.form = wire.Large
 	}
 	d.ednsTried = d.ednsTried || a.form.EDNS()
+}
+
+// suspectsLongReply reports whether the next copy is one to send without EDNS.
+func (r *race) suspectsLongReply(to *peer, now time.Time) bool {
+	copies := r.copies(to, false)
+	if len(r.attempts) == 0 {
+		return false
+	}
+	age := now.Sub(r.attempts[0].sent)
+	return copies == health.MaxCopies-1 || len(r.attempts) >= 2 && age >= plainAge || copies > 0 && age >= latePlainAge
 }
 
 // copies is how often the query has gone to an upstream over one transport.

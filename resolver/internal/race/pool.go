@@ -38,7 +38,7 @@ type Options struct {
 	Name     string
 	ForceTCP bool
 	Dial     Dial
-	// Parse, unless nil, takes the place of [wire.NewAnswer].
+	// Parse, unless nil, takes the place of [wire.ReadReply].
 	Parse func(key wire.Key, reply []byte) (*wire.Answer, error)
 	// FirstBack, unless nil, is called when an ordered upstream that was down or in doubt
 	// answers again. It must not block, nor call the pool.
@@ -99,7 +99,7 @@ type peer struct {
 // NewPool returns a pool with no upstreams.
 func NewPool(o Options) *Pool {
 	if o.Parse == nil {
-		o.Parse = wire.NewAnswer
+		o.Parse = wire.ReadReply
 	}
 	p := &Pool{
 		Options:  o,

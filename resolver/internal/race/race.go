@@ -28,6 +28,8 @@ type attempt struct {
 	backup bool
 	// verbatim is set if it carries [Manner.Verbatim].
 	verbatim bool
+	// alternativeTCP is the transport of [race.askAlternative], if that has used this attempt.
+	alternativeTCP bool
 	// ednsRejected is set once it has dropped EDNS because of a reply.
 	ednsRejected bool
 	// passed is set if its reply was one of [Manner.Failover].
@@ -43,6 +45,8 @@ type arrival struct {
 	at      time.Time
 	reply   []byte
 	err     error
+	// alternative marks the reply to [race.askAlternative].
+	alternative bool
 }
 
 // A race has no goroutine. Between events it rests on the pool's agenda. Whoever
@@ -67,6 +71,8 @@ type progress struct {
 	// told is what the asker has heard of. stallAt and partAt, unless zero, are when it will hear more.
 	told            Delay
 	stallAt, partAt time.Time
+	// alternativeAt, unless zero, is when to ask another way for the rest of an answer.
+	alternativeAt time.Time
 	// endAt is zero unless [Manner.Spent] ends it before the plan would.
 	endAt   time.Time
 	failure Result
@@ -204,7 +210,7 @@ func (r *race) next(now time.Time) move {
 	if delay := r.nextDelay(step, now); delay != 0 {
 		return move{kind: tell, step: step, delay: delay}
 	}
-	for _, at := range [...]time.Time{r.stallAt, r.partAt, r.endAt} {
+	for _, at := range [...]time.Time{r.stallAt, r.partAt, r.alternativeAt, r.endAt} {
 		if !at.IsZero() && at.Before(step.Until) {
 			step.Until = at
 		}

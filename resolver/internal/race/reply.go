@@ -65,6 +65,9 @@ func again(tcp bool, form wire.Form, why string) verdict {
 // read passes an arrival to the plan, or asks the same upstream another way.
 func (r *race) read(in arrival, b *burst.Burst) {
 	a := &r.attempts[in.attempt]
+	if !a.open || in.alternative && !r.takeAlternative(a, in) {
+		return
+	}
 	a.open = false
 	r.traceArrival(a, in)
 	v := r.judge(a, in)
@@ -116,6 +119,9 @@ func (r *race) judge(a *attempt, in arrival) verdict {
 	r.Metrics.observe(a.peer, rcode, in.at.Sub(a.sent))
 	answer, err := r.Parse(r.key, in.reply)
 	result := Result{Answer: answer, Codes: codesIn(in.reply)}
+	if err == nil && answer.Salvaged() && !wire.Truncated(in.reply) {
+		a.peer.malformed.Inc()
+	}
 	switch {
 	case a.verbatim:
 		return r.judgeVerbatim(a, result, in.reply)
@@ -126,13 +132,21 @@ func (r *race) judge(a *attempt, in arrival) verdict {
 		return r.judgePart(a, result, in.at, "the reply was truncated")
 	case err != nil:
 		return r.judgeMalformed(a, in, err)
+	case answer.Kind == wire.Partial:
+		result.Err = fmt.Errorf("%v sent a malformed reply that is cut short", a.peer.addr)
+		return r.judgePart(a, result, in.at, "the reply was cut short")
+	case answer.Salvaged() && answer.Kind == wire.DenialWithoutSOA && wire.Answers(in.reply) > 0:
+		// The records may have been lost, so this is a denial only if nothing better comes.
+		result.Err = fmt.Errorf("%v sent a malformed reply that lacks its records", a.peer.addr)
+		r.noteFailure(result)
+		return r.retryMalformed(a, in)
 	case answer.Kind == wire.Failure || answer.Lame():
 		return r.judgeFailure(a, result, in)
 	case result.Codes&r.manner.Failover != 0:
 		r.reserve = result
 		a.passed = true
 		return verdict{outcome: health.Failed, usable: true}
-	case !a.TCP && wire.MayBeTrimmed(r.key, in.reply, a.form.Size()):
+	case !a.TCP && r.mayBeTrimmed(in.reply, a.form):
 		return r.judgePart(a, result, in.at, "the reply is so full that records may have been left out")
 	case !r.hold(a.peer, answer):
 		r.noteFailure(Result{Err: fmt.Errorf("%v is a backup, and too many large answers are waiting for an earlier server", a.peer.addr)})
@@ -140,6 +154,14 @@ func (r *race) judge(a *attempt, in arrival) verdict {
 	}
 	return r.judgeAnswer(a, result)
 }
+
+// mayBeTrimmed allows for the server that ignores EDNS, and so keeps to 512 bytes.
+func (r *race) mayBeTrimmed(reply []byte, form wire.Form) bool {
+	return wire.MayBeTrimmed(r.key, reply, form.Size()) || !wire.HasAdditional(reply) && wire.MayBeTrimmed(r.key, reply, dns.MinMsgSize)
+}
+
+// mayUseUDP reports whether a went over TCP, and need not have.
+func (r *race) mayUseUDP(a *attempt) bool { return a.TCP && a.TLS == nil && !r.ForceTCP && !a.verbatim }
 
 func (r *race) judgeAnswer(a *attempt, result Result) verdict {
 	a.result = result
@@ -153,7 +175,7 @@ func (r *race) judgeAnswer(a *attempt, result Result) verdict {
 }
 
 func (r *race) judgeError(a *attempt, err error) verdict {
-	mayUseUDP := a.TCP && a.TLS == nil && !r.ForceTCP && !a.verbatim
+	mayUseUDP := r.mayUseUDP(a)
 	switch {
 	case mayUseUDP && a.form == wire.Standard:
 		return again(false, wire.Large, "TCP failed, and the server may take only UDP")
@@ -201,6 +223,9 @@ func (r *race) judgePart(a *attempt, result Result, now time.Time, why string) v
 	if r.part.Answer != nil && r.told&Truncated == 0 && (r.partAt.IsZero() || patience == 0) {
 		r.partAt = now.Add(patience)
 	}
+	if v.retry != nil && r.told&overdueRest == 0 && r.alternativeAt.IsZero() {
+		r.alternativeAt = now.Add(restPatience)
+	}
 	if v.outcome == health.Failed && result.Err == nil {
 		return r.judgeAnswer(a, result) // nothing shows that it is incomplete
 	}
@@ -211,6 +236,10 @@ func (r *race) judgePart(a *attempt, result Result, now time.Time, why string) v
 func (r *race) judgeMalformed(a *attempt, in arrival, err error) verdict {
 	a.peer.malformed.Inc()
 	r.noteFailure(Result{Err: fmt.Errorf("%v sent a malformed reply: %w", a.peer.addr, err)})
+	return r.retryMalformed(a, in)
+}
+
+func (r *race) retryMalformed(a *attempt, in arrival) verdict {
 	switch {
 	case len(in.reply) < dns.MinMsgSize && r.blamesEDNS(a, in.at):
 		return again(a.TCP, wire.Bare, "the reply was malformed, and the server may not know EDNS")
@@ -228,8 +257,12 @@ func (r *race) judgeFailure(a *attempt, result Result, in arrival) verdict {
 	switch {
 	case result.Answer.Lame():
 		return verdict{outcome: health.Failed, usable: true}
+	case r.mayUseUDP(a) && a.form == wire.Standard && r.hasPart():
+		return again(false, wire.Large, "the server answers over UDP, and fails over TCP")
 	case r.blamesEDNS(a, in.at) && (wire.Rcode(in.reply) == dns.RcodeSuccess || !wire.HasAdditional(in.reply)):
 		return again(a.TCP, wire.Bare, "the server may fail whatever has EDNS")
+	case r.mayUseUDP(a) && a.form == wire.Standard && r.copies(a.peer, false) == 0 && wire.Rcode(in.reply) == dns.RcodeRefused:
+		return again(false, wire.Large, "the server may refuse only TCP")
 	}
 	return failed
 }

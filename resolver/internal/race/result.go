@@ -39,12 +39,22 @@ func (r *race) hasPart() bool {
 	return r.part.Answer != nil && r.part.Answer.Rcode() == dns.RcodeSuccess
 }
 
+// firstHasNoAAAA reports whether the first server has sent the careless NODATA of a load
+// balancer. A backup's NXDOMAIN in its place would make musl drop the name's A records too.
+func (r *race) firstHasNoAAAA() bool {
+	held := r.failure.Answer
+	return r.key.Type() == dns.TypeAAAA && held != nil && held.Lame() && held.Empty() && !r.failure.Backup
+}
+
 // accept needs the pool's mutex, as does giveUp.
 func (r *race) accept(winner *attempt, backup bool) Result {
 	result := winner.result
 	result.Backup = backup && (r.reserve.Answer == nil || !r.allPassed(winner.peer))
 	if result.Backup && result.Answer.Kind != wire.Success && r.hasPart() {
 		return r.part
+	}
+	if result.Backup && result.Answer.Kind != wire.Success && r.firstHasNoAAAA() {
+		return r.failure
 	}
 	winner.peer.counts.Wins++
 	return result

@@ -32,10 +32,11 @@ type Answer struct {
 	// question is in lower case, so it serves as the key too.
 	data []byte
 	// TTL is the shortest lifetime of any record, in seconds.
-	TTL     uint32
-	msgSize uint16
-	Kind    Kind
-	lame    bool
+	TTL      uint32
+	msgSize  uint16
+	Kind     Kind
+	lame     bool
+	salvaged bool
 }
 
 // record says where the parts of a record are.
@@ -134,8 +135,12 @@ func NewAnswer(key Key, reply []byte) (a *Answer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a.lame = a.Kind == DenialWithoutSOA && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && Answers(a.data) == 0
+	a.noteLameness()
 	return a, nil
+}
+
+func (a *Answer) noteLameness() {
+	a.lame = a.Kind == DenialWithoutSOA && be.Uint16(a.data[2:])&(flagAA|flagRA|maskRcode) == 0 && Answers(a.data) == 0
 }
 
 // Lame reports whether a is empty, and claims neither authority nor recursion. That may be

@@ -6,6 +6,22 @@ import (
 	"github.com/miekg/dns"
 )
 
+// ReadReply is [NewAnswer], and [Salvage] for what that rejects.
+func ReadReply(key Key, reply []byte) (*Answer, error) {
+	a, err := NewAnswer(key, reply)
+	if err == nil {
+		return a, nil
+	}
+	a, salvageErr := Salvage(key, reply)
+	if salvageErr != nil {
+		return nil, err
+	}
+	return a, nil
+}
+
+// Salvaged reports whether a was read from a malformed reply.
+func (a *Answer) Salvaged() bool { return a.salvaged }
+
 // Salvage reads what a stub resolver would of a reply that [NewAnswer] rejects. Stubs
 // stop after the answer section, so gateways get away with much beyond it: wrong counts,
 // junk, or the query's OPT record left in front of the answers.
@@ -43,6 +59,8 @@ func Salvage(key Key, reply []byte) (*Answer, error) {
 	if _, err := a.Msg(); err != nil { // see newAnswerGeneral
 		return nil, err
 	}
+	a.salvaged = true
+	a.noteLameness()
 	return a, nil
 }
 
