@@ -274,3 +274,24 @@ func TestAnswerThatLandsAfterAReload(t *testing.T) {
 		})
 	}
 }
+
+func TestReloadKeepsWhatIsKnownOfUpstreams(t *testing.T) {
+	dropsEDNS := func(q dnstest.Query) *dns.Msg {
+		if q.IsEdns0() != nil {
+			return nil
+		}
+		return two(q)
+	}
+	play(t, verifyStale, servers(one, dropsEDNS, one), func(s *stage) {
+		s.SetUpstreams(".", s.net.Upstreams()[:2], true)
+		s.net[0].Set(dnstest.Silent)
+		s.want("a.test.", "192.0.2.2 5", 3*time.Second)
+		name := s.supply(true, 0, 1, 2)
+		editBlock(func(b *Block) { b.Forwards[0].Upstreams = name })(s, staleBlock("."))
+		s.want("b.test.", "192.0.2.2 5", ms)
+
+		s.net[0].Set(one)
+		time.Sleep(2 * time.Second)
+		s.want("c.test.", "192.0.2.1 30", ms)
+	})
+}

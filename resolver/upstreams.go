@@ -3,6 +3,7 @@ package resolver
 import (
 	"crypto/tls"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -165,6 +166,7 @@ func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr()
 func (r *Resolver) syncPools() {
 	used := make(map[poolKey]bool)
 	names := make(map[string]bool)
+	before := maps.Clone(r.pools)
 	for _, b := range r.blocks {
 		for _, f := range b.forwards {
 			key := f.poolKey
@@ -187,13 +189,29 @@ func (r *Resolver) syncPools() {
 		if used[key] {
 			r.keep(p)
 			r.fill(p)
-		} else if p.closing == nil {
+		}
+		if before[key] == nil {
+			p.inheritFrom(before)
+		}
+	}
+	for key, p := range r.pools {
+		if !used[key] && p.closing == nil {
 			r.closeLater(key, p)
 		}
 	}
 	for name := range r.supplied {
 		if !names[name] {
 			delete(r.supplied, name)
+		}
+	}
+}
+
+// inheritFrom gives a new pool what the others know of its servers. Over another
+// transport, or from another address, a server may do quite differently.
+func (p *pool) inheritFrom(others map[poolKey]*pool) {
+	for key, other := range others {
+		if other.closing == nil && key.forceTCP == p.key.forceTCP && key.source == p.key.source {
+			p.Inherit(other.Pool)
 		}
 	}
 }
