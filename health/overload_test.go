@@ -21,7 +21,8 @@ func stallOne(f *fleet) { f.servers[0].busyUntil = f.now + 100*ms }
 func loseOne(f *fleet) { f.servers[0].dead = true }
 
 // recovery is how long after the fault the backends' queues were last longer than usual.
-func (o fleetOutcome) recovery(usual time.Duration) time.Duration {
+func (o fleetOutcome) recovery() time.Duration {
+	const usual = 10 * ms
 	for i, wait := range slices.Backward(o.waits) {
 		if wait > usual {
 			return time.Duration(i+1) * slice
@@ -68,17 +69,17 @@ func TestFleetRecoversAsIfItNeverHedged(t *testing.T) {
 
 // wantRecovery compares the fleet with one that sends each query once, and never to a dead backend.
 func (p fleetPlan) wantRecovery(t *testing.T) {
-	const usual, allowed, staysCalm = 10 * ms, 2 * time.Second, 500 * ms
+	const allowed, staysCalm = 2 * time.Second, 500 * ms
 	var ideal fleetOutcome
-	for length := 1500 * ms; p.length == 0 || ideal.recovery(usual)+staysCalm > p.length-faultAt; length *= 2 {
+	for length := 1500 * ms; p.length == 0 || ideal.recovery()+staysCalm > p.length-faultAt; length *= 2 {
 		p.length = faultAt + length
 		ideal = p.run(true)
 	}
-	limit := ideal.recovery(usual) + allowed
+	limit := ideal.recovery() + allowed
 	p.length = faultAt + limit + staysCalm
 	got := p.run(false)
-	t.Logf("recovered in %v against %v, with %.3f messages a query; %d failed", got.recovery(usual), ideal.recovery(usual), got.load(), got.failed)
-	if got.recovery(usual) > limit || got.failed > 0 {
+	t.Logf("recovered in %v against %v, with %.3f messages a query; %d failed", got.recovery(), ideal.recovery(), got.load(), got.failed)
+	if got.recovery() > limit || got.failed > 0 {
 		t.Error("hedging has made it worse")
 	}
 }

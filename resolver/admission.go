@@ -43,7 +43,7 @@ func (o occupancy) shortage(limit int, newFlight bool) shortage {
 	return shortage{flights: newFlight && o.flights >= limit, waiters: o.waiters >= limit*waitersPerFlight}
 }
 
-func (s shortage) any() bool { return s.flights || s.waiters }
+func (s shortage) exists() bool { return s.flights || s.waiters }
 
 // share is how much o holds of what is short.
 func (s shortage) share(o occupancy) int {
@@ -85,7 +85,7 @@ func (a *admission) overallLimit(f *forward) int {
 // Like all that follows, it needs a.mu.
 func (a *admission) hasRoom(f *forward, spare int) bool {
 	left := func(limit int) int { return limit - limit/spare }
-	return !f.occupancy().shortage(left(f.limit), true).any() && !a.all.shortage(left(a.overallLimit(f)), true).any()
+	return !f.occupancy().shortage(left(f.limit), true).exists() && !a.all.shortage(left(a.overallLimit(f)), true).exists()
 }
 
 // bound names the limit that a query has run into.
@@ -121,13 +121,13 @@ func (a *admission) makeRoom(req *request, q *queue, joined *flight) bool {
 // fullest returns the queue that holds the most of what f is short of, or nil if there is room.
 func (a *admission) fullest(f *forward, newFlight bool) (shortage, *queue) {
 	short := f.occupancy().shortage(f.limit, newFlight)
-	if short.any() && short.share(f.cluster.occupancy) > short.share(f.others.occupancy) {
+	if short.exists() && short.share(f.cluster.occupancy) > short.share(f.others.occupancy) {
 		return short, &f.cluster
-	} else if short.any() {
+	} else if short.exists() {
 		return short, &f.others
 	}
 	short = a.all.shortage(a.overallLimit(f), newFlight)
-	if !short.any() {
+	if !short.exists() {
 		return short, nil
 	}
 	var fullest *queue

@@ -17,7 +17,7 @@ const (
 )
 
 func backupKey(buf *[wire.MaxKey]byte, key []byte) []byte {
-	k := append(buf[:0], key...)
+	k := buf[:copy(buf[:], key)]
 	k[len(k)-1] |= backupBit
 	return k
 }
