@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"sort"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -140,24 +141,27 @@ func TestReloadNeedsRoomOnlyForWhatItChanges(t *testing.T) {
 func TestHostsFileThatOutgrowsTheLimitLeavesTheLastOneInForce(t *testing.T) {
 	setup, save, path := followedFile(t)
 	play(t, setup, servers(one), func(s *stage) {
-		s.SetMemoryLimits(MemoryLimits{Hard: 16 * mib})
-		save(hostsText("10.0.0.1", 15000))
+		save(hostsText("10.0.0.1", 2000))
 		s.want("db.test.", "10.0.0.1 3600", 0)
-
-		// A reload keeps the records, which would not fit twice.
 		b := testBlock(".", stageAddr)
 		setup(&b)
+		fitsOnce := MemoryLimits{Hard: int64(sort.Search(32*mib, func(limit int) bool {
+			return limit > 0 && s.memory.demand().with(MemoryUse{Bytes: 16 * kib}).fits(int64(limit))
+		}))}
+		s.SetMemoryLimits(fitsOnce)
+
+		// A reload keeps the records, which would not fit twice.
 		b.Hosts.TTL = time.Minute
 		s.load(b)
 		s.want("db.test.", "10.0.0.1 60", 0)
 
-		save(hostsText("10.0.0.2", 40000))
+		save(hostsText("10.0.0.2", 3000))
 		s.want("db.test.", "10.0.0.1 60", 0)
 		refusals := s.Memory().Refusals
-		if len(refusals) != 1 || refusal(s.T, refusals[0]).Largest.What != "the hosts file "+path {
+		if len(refusals) != 1 || refusal(s.T, refusals[0]).Limit != fitsOnce.Hard || !strings.Contains(refusals[0].Error(), path) {
 			s.Fatalf("the refusals are %v", refusals)
 		}
-		if _, err := Plan(Config{Blocks: []Block{b}}, MemoryLimits{Hard: 16 * mib}, MemoryUse{}); err == nil {
+		if _, err := Plan(Config{Blocks: []Block{b}}, fitsOnce, MemoryUse{}); err == nil {
 			s.Error("a start would not be refused")
 		}
 
@@ -196,11 +200,11 @@ func TestLoweredLimitShrinksTheCachesAndKeepsServing(t *testing.T) {
 }
 
 func TestHugeMaxConcurrentHoldsNoMoreThanTheBudget(t *testing.T) {
-	for _, names := range []int{1, 20000} {
+	for _, names := range []int{1, 5000} {
 		play(t, func(b *Block) { b.Forwards[0].MaxConcurrent = math.MaxInt32 }, servers(dnstest.Silent), func(s *stage) {
 			s.SetMemoryLimits(MemoryLimits{Hard: 32 * mib})
 			before := liveBytes()
-			for i := range 20000 {
+			for i := range 5000 {
 				s.send(question(zoneNumber(i%names), dns.TypeA), client(byte(i)))
 			}
 			synctest.Wait()

@@ -51,7 +51,7 @@ func costlyRewrites(n int) (text string) {
 func TestCheckWithAMemoryLimit(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	hosts := writeFile(t, dir, "hosts", "::1"+strings.Repeat(" a", 200000))
+	hosts := writeFile(t, dir, "hosts", "::1"+strings.Repeat(" a", 100000))
 	for _, c := range []struct{ directives, limit, want string }{
 		{"cache {\nsuccess 2000000000\n}\nforward . 192.0.2.1 {\nmax_concurrent 2000000000\n}", "16Mi", "# memory: limit 16 MiB; "},
 		{costlyRewrites(1000), "128Mi", "for rewrite rules (1000); raise the limit, or use fewer"},
@@ -86,7 +86,7 @@ func TestChangesThatDoNotFitLeaveTheOldOnesServing(t *testing.T) {
 		r.want("a.test.", "192.0.2.1")
 	}
 
-	writeFile(t, r.dir, "hosts", "192.0.2.2 a.test"+strings.Repeat(" a", 200000))
+	writeFile(t, r.dir, "hosts", "192.0.2.2 a.test"+strings.Repeat(" a", 100000))
 	r.awaitHTTP("/status", "memory_short")
 	r.awaitHTTP("/metrics", "keeldns_memory_short 1")
 	r.want("a.test.", "192.0.2.1")

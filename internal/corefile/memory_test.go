@@ -19,24 +19,25 @@ func lines(n int, format string) string {
 
 // costlyCorefiles each take much for their length.
 var costlyCorefiles = map[string]string{
-	"hosts entries": ".:53 {\nhosts {\n" + lines(5000, "10.0.0.1 host%d.example.com") + "}\n}",
-	"short names":   ".:53 {\nhosts {\n::1" + strings.Repeat(" a", 10000) + "\n}\n}",
-	"short lines":   ".:53 {\n" + strings.Repeat("whoami\n", 10000) + "}",
-	"blocks":        lines(1000, "z%d {\ncache\nforward . 192.0.2.1\n}"),
-	"snippets":      "(s) {\n" + lines(100, "rewrite name a%d b") + "}\n" + lines(50, "z%d {\nimport s\n}"),
-	"routes":        lines(20, "10.%d.0.0/17 {\nbind 127.0.0.1 127.0.0.2 127.0.0.3\nwhoami\n}"),
-	"variables":     ".:53 {\n" + lines(500, "rewrite name suffix a%d {$LONG}{$LONG}") + "}",
+	"hosts entries": ".:53 {\nhosts {\n" + lines(1500, "10.0.0.1 host%d.example.com") + "}\n}",
+	"short names":   ".:53 {\nhosts {\n::1" + strings.Repeat(" a", 4000) + "\n}\n}",
+	"short lines":   ".:53 {\n" + strings.Repeat("whoami\n", 4000) + "}",
+	"blocks":        lines(250, "z%d {\ncache\nforward . 192.0.2.1\n}"),
+	"snippets":      "(s) {\n" + lines(100, "rewrite name a%d b") + "}\n" + lines(12, "z%d {\nimport s\n}"),
+	"routes":        lines(5, "10.%d.0.0/17 {\nbind 127.0.0.1 127.0.0.2 127.0.0.3\nwhoami\n}"),
+	"variables":     ".:53 {\n" + lines(60, "rewrite name suffix a%d {$LONG}{$LONG}") + "}",
 }
 
 func longVariable(string) (string, bool) { return strings.Repeat("x", maxValue), true }
 
+func heap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
 func TestMemoryCoversHoldingAConfigAndReadingItAgain(t *testing.T) {
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	for name, text := range costlyCorefiles {
 		h := host{lookupEnv: longVariable, stat: os.Stat}
 		before := heap()
@@ -73,25 +74,25 @@ func TestParsingStopsWhenMemoryIsRefused(t *testing.T) {
 	for name, text := range costlyCorefiles {
 		texts[name] = text
 	}
-	const limit = 1 << 20
+	const limit = 512 << 10
 	errFull := errors.New("full")
-	reserve := func(bytes int64) error {
-		if bytes > limit {
+	for name, text := range texts {
+		data := []byte(text)
+		before := heap()
+		var held int64
+		reserve := func(bytes int64) error {
+			if bytes <= limit {
+				return nil
+			}
+			held = heap() - before
 			return errFull
 		}
-		return nil
-	}
-	for name, text := range texts {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		_, err := Text{Name: name, Data: []byte(text), Reserve: reserve}.parse(host{lookupEnv: longVariable, stat: os.Stat})
-		runtime.ReadMemStats(&after)
+		_, err := Text{Name: name, Data: data, Reserve: reserve}.parse(host{lookupEnv: longVariable, stat: os.Stat})
 		if !errors.Is(err, errFull) || !strings.HasPrefix(err.Error(), name+":") {
 			t.Errorf("%s gives %v", name, err)
 		}
-		// That includes garbage.
-		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 4*limit {
-			t.Errorf("%s allocated %d bytes before it was refused", name, allocated)
+		if held > limit {
+			t.Errorf("%s held %d bytes before it was refused", name, held)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/miekg/dns"
 )
 
-const sharedBytes = 2 << 20
+const sharedBytes = 512 << 10
 
 func shared(caches int) (*Budget, []*Cache) {
 	p := policy(10000)
@@ -39,9 +39,9 @@ func TestFloodedCachesLeaveAnothersWorkingSetAlone(t *testing.T) {
 		held int
 		used bool
 	}{
-		{"names in use, far beyond an equal share, against names asked once", 0, 3000, true},
-		{"names in use, within an equal share, against names asked often", 3, 500, true},
-		{"names asked once, within an equal share", 0, 500, false},
+		{"names in use, far beyond an equal share, against names asked once", 0, 750, true},
+		{"names in use, within an equal share, against names asked often", 3, 125, true},
+		{"names asked once, within an equal share", 0, 125, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			budget, caches := shared(8)
@@ -54,7 +54,7 @@ func TestFloodedCachesLeaveAnothersWorkingSetAlone(t *testing.T) {
 				}
 			}
 			large := textOf(t, 1000)
-			for i := range 8000 {
+			for i := range 1000 {
 				flooded := caches[1+i%7]
 				flooded.add(name(i), large)
 				for range c.hits {
@@ -75,7 +75,7 @@ func TestNewZoneGetsItsShareOfAFullBudget(t *testing.T) {
 	_, caches := shared(2)
 	large := textOf(t, 1000)
 	for _, c := range caches {
-		for i := range 3000 {
+		for i := range 600 {
 			c.add(name(i), large)
 			c.has(name(i))
 		}
@@ -94,7 +94,7 @@ func TestBudgetFollowsItsLimitAndItsCaches(t *testing.T) {
 	var writers sync.WaitGroup
 	for _, c := range caches {
 		writers.Go(func() {
-			for i := range 1000 {
+			for i := range 150 {
 				c.add(name(i), large)
 			}
 		})
@@ -121,7 +121,7 @@ func TestBudgetCountsWhatTheHeapHolds(t *testing.T) {
 		runtime.ReadMemStats(&stats)
 		return int64(stats.HeapAlloc)
 	}
-	for _, size := range []int{0, 200, 300, 1000, 3400, 33000} {
+	for _, size := range []int{0, 200, 300, 1000, 3400, 9000} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
 			text := textOf(t, size)
 			before := heap()

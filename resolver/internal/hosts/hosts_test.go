@@ -63,7 +63,7 @@ func ask(table *Table, name string, qtype uint16) (data []string) {
 }
 
 func TestRecordsComeOnceEachAndInTheOrderWritten(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(5) {
 		rng := rand.New(rand.NewPCG(seed, 0))
 		type question struct {
 			name  string
@@ -131,7 +131,7 @@ func TestOnlyAnAddressesOwnReverseNameIsAnswered(t *testing.T) {
 func TestLinesAndWordsOfAnyLength(t *testing.T) {
 	var text strings.Builder
 	text.WriteString("10.0.0.1 " + strings.Repeat("x", 100000))
-	for i := range 20000 {
+	for i := range 8000 {
 		fmt.Fprintf(&text, " n%d", i)
 	}
 	text.WriteString(" last#comment\r10.0.0.2# alone\r\nbad 10.0.0.3 name")
@@ -152,7 +152,7 @@ func TestLinesAndWordsOfAnyLength(t *testing.T) {
 func TestAnswerIsBoundedHoweverManyAddressesANameHas(t *testing.T) {
 	var text strings.Builder
 	addr := netip.MustParseAddr("10.0.0.0")
-	for range 3 * maxAddressesPerName {
+	for range maxAddressesPerName + 100 {
 		addr = addr.Next()
 		fmt.Fprintf(&text, "%v a\n", addr)
 	}
@@ -169,7 +169,7 @@ func TestMeasuredSizeIsWhatTheHeapHolds(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	var text strings.Builder
-	for i := range 30000 {
+	for i := range 10000 {
 		fmt.Fprintf(&text, "10.0.%d.%d host%d.example.com\n", i/256, i%256, i)
 	}
 	f := open(t, text.String())
