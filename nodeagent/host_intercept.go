@@ -36,6 +36,10 @@ func (h *Host) PlanInterception(nameservers []netip.Addr, current []Interception
 	return planned, skipped
 }
 
+// Replan receives when [Host.PlanInterception] should be called at once, because another
+// instance may have written rules whose listeners we can share.
+func (h *Host) Replan() <-chan struct{} { return h.plan.Reinstalled() }
+
 // SetIntercepted carries out what [Host.PlanInterception] returned. Open the new
 // listeners first, and keep the former ones open for a second more.
 func (h *Host) SetIntercepted(planned []Interception) {

@@ -104,6 +104,7 @@ func (in *interceptor) follow(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-in.changed:
+		case <-in.daemon.node.Replan():
 		case <-beat.Next(routesEvery):
 		}
 		in.report(in.update())

@@ -65,6 +65,30 @@ func TestNoHostLookupFailsWhileKeeldnsComesAndGoes(t *testing.T) {
 	traffic.MustLoseNone()
 }
 
+// The instance between the two leaves no listener in the rules for the last to share.
+func TestOlderInstanceJoinsTheListenersOfANewerOne(t *testing.T) {
+	l := newLab(t)
+	older := l.StartForHost()
+	between := l.Start(nodelab.Config{})
+	l.Reach(nodelab.Upstream, l.hostClients()...)
+	newer := l.Start(intercepting)
+	between.Stop()
+	l.Eventually(func() error {
+		sockets := l.Node.Run("ss", "-Hlunp", "sport = :250")
+		for _, pid := range []int{older.PID(), newer.PID()} {
+			if !strings.Contains(sockets, fmt.Sprintf("pid=%d,", pid)) {
+				return fmt.Errorf("process %d is not among:\n%s", pid, sockets)
+			}
+		}
+		return nil
+	})
+	l.Reach(nodelab.Interceptor, l.hostClients()...)
+	traffic := l.Send(rate, timeout, l.hostClients()...)
+	newer.Stop()
+	l.Reach(nodelab.Interceptor, l.hostClients()...)
+	traffic.MustLoseNone()
+}
+
 func TestInstanceForTheHostLeavesThePodsRulesAlone(t *testing.T) {
 	l := newLab(t)
 	l.Nft(statefulFirewall)

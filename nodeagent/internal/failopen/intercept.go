@@ -27,8 +27,8 @@ type route struct {
 type placement struct {
 	// current are the listeners that this instance has open.
 	current []rules.Interception
-	// installed returns those in the node's rules.
-	installed func() []rules.Interception
+	// installed are those in the node's rules.
+	installed []rules.Interception
 	routeTo   func(netip.Addr) (route, error)
 	// free reports whether nothing has an address, and shared whether another instance does.
 	free, shared func(netip.AddrPort) bool
@@ -69,22 +69,27 @@ func (p placement) placeOne(ip netip.Addr, placed []rules.Interception) (rules.I
 // listenerFor chooses a port on source. A socket that is bound to a link can reach that
 // link's own addresses, and no other of the node's, not even loopback.
 func (p placement) listenerFor(nameserver, source netip.Addr, placed []rules.Interception) (netip.AddrPort, error) {
-	for _, i := range p.current {
-		if i.Nameserver == nameserver && i.Listener.Addr() == source && !hasPort(placed, i.Listener.Port()) {
+	ours := slices.Concat(p.current, placed)
+	suits := func(i rules.Interception) bool { return i.Nameserver == nameserver && i.Listener.Addr() == source }
+	// Joining the instance that wrote the rules lets either of us go without a gap.
+	for _, i := range p.installed {
+		if suits(i) && (slices.Contains(p.current, i) || !hasPort(ours, i.Listener.Port()) && p.shared(i.Listener)) {
 			return i.Listener, nil
 		}
 	}
-	ours := slices.Concat(p.current, placed)
-	installed := p.installed()
-	for _, i := range installed {
-		suits := i.Nameserver == nameserver && i.Listener.Addr() == source && !hasPort(ours, i.Listener.Port())
-		if suits && (p.shared(i.Listener) || p.free(i.Listener)) {
+	for _, i := range p.current {
+		if suits(i) && !hasPort(placed, i.Listener.Port()) {
+			return i.Listener, nil
+		}
+	}
+	for _, i := range p.installed {
+		if suits(i) && !hasPort(ours, i.Listener.Port()) && p.free(i.Listener) {
 			return i.Listener, nil
 		}
 	}
 	for port := uint16(highestPort); port >= lowestPort; port-- {
 		listener := netip.AddrPortFrom(source, port)
-		if !hasPort(ours, port) && !hasPort(installed, port) && p.free(listener) {
+		if !hasPort(ours, port) && !hasPort(p.installed, port) && p.free(listener) {
 			return listener, nil
 		}
 	}

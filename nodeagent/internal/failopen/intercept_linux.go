@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,7 +17,7 @@ import (
 func (p *Plan) Place(nameservers []netip.Addr, current []rules.Interception, shared func(netip.AddrPort) bool) ([]rules.Interception, error) {
 	return placement{
 		current:   current,
-		installed: sync.OnceValue(installedInterceptions),
+		installed: p.installedInterceptions(),
 		routeTo:   func(ip netip.Addr) (route, error) { return routeTo(ip, p.fixed.UpstreamMark) },
 		free:      free,
 		shared:    shared,
@@ -26,7 +25,14 @@ func (p *Plan) Place(nameservers []netip.Addr, current []rules.Interception, sha
 }
 
 // installedInterceptions returns none if the rules cannot be read, which Attach reports.
-func installedInterceptions() []rules.Interception {
+func (p *Plan) installedInterceptions() []rules.Interception {
+	p.mu.Lock()
+	installed := p.installed
+	known := p.knowInstalled
+	p.mu.Unlock()
+	if known {
+		return installed
+	}
 	found, err := read()
 	if err != nil {
 		return nil

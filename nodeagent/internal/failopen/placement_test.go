@@ -26,7 +26,7 @@ func listening(text string) (all []rules.Interception) {
 func newPlacement(current, installed, taken, shared string) placement {
 	return placement{
 		current:   listening(current),
-		installed: func() []rules.Interception { return listening(installed) },
+		installed: listening(installed),
 		free:      func(a netip.AddrPort) bool { return !slices.Contains(servers(taken+" "+shared), a) },
 		shared:    func(a netip.AddrPort) bool { return slices.Contains(servers(shared), a) },
 		routeTo: func(ip netip.Addr) (route, error) {
@@ -41,12 +41,17 @@ func newPlacement(current, installed, taken, shared string) placement {
 func TestNoPortComesToStandForAnotherNameserver(t *testing.T) {
 	const first, second = "192.0.2.1 10.0.0.5:", " 192.0.2.2 10.0.0.5:"
 	for name, c := range map[string]struct{ current, installed, taken, shared, want string }{
-		"a new node":               {want: first + "252" + second + "251"},
-		"the order has changed":    {current: first + "251" + second + "252", want: first + "251" + second + "252"},
-		"a server has gone":        {current: "192.0.2.9 10.0.0.5:252", want: first + "251" + second + "250"},
-		"the address has changed":  {current: "192.0.2.1 10.0.0.6:252", want: first + "251" + second + "250"},
-		"a dead predecessor":       {installed: "192.0.2.9 10.0.0.5:252" + second + "240", want: first + "251" + second + "240"},
-		"a running predecessor":    {installed: second + "252", shared: "10.0.0.5:252", want: first + "251" + second + "252"},
+		"a new node":              {want: first + "252" + second + "251"},
+		"the order has changed":   {current: first + "251" + second + "252", want: first + "251" + second + "252"},
+		"a server has gone":       {current: "192.0.2.9 10.0.0.5:252", want: first + "251" + second + "250"},
+		"the address has changed": {current: "192.0.2.1 10.0.0.6:252", want: first + "251" + second + "250"},
+		"a dead predecessor":      {installed: "192.0.2.9 10.0.0.5:252" + second + "240", want: first + "251" + second + "240"},
+		"a running predecessor":   {installed: second + "252", shared: "10.0.0.5:252", want: first + "251" + second + "252"},
+		"a successor": {
+			current: first + "252" + second + "251", installed: first + "250" + second + "252", shared: "10.0.0.5:250 10.0.0.5:252",
+			want: first + "250" + second + "251",
+		},
+		"a dead successor":         {current: first + "252", installed: first + "251", want: first + "252" + second + "250"},
 		"another program":          {installed: second + "252", taken: "10.0.0.5:252 10.0.0.5:251", want: first + "250" + second + "249"},
 		"an instance with no rule": {shared: "10.0.0.5:252", want: first + "251" + second + "250"},
 	} {

@@ -50,14 +50,19 @@ type Plan struct {
 	knowSource  bool
 	intercepted []rules.Interception
 	// installed are the interceptions in the node's rules, whoever wrote them.
-	installed []rules.Interception
-	ownZones  bool
+	installed     []rules.Interception
+	knowInstalled bool
+	ownZones      bool
 
 	withheld, cutOff atomic.Bool
+	// reinstalled has an element once installed has changed.
+	reinstalled chan struct{}
 }
 
 // NewPlan returns a plan that, until told otherwise, keeps the backends that it finds on the node.
-func NewPlan(fixed rules.Spec) *Plan { return &Plan{fixed: fixed} }
+func NewPlan(fixed rules.Spec) *Plan {
+	return &Plan{fixed: fixed, reinstalled: make(chan struct{}, 1)}
+}
 
 // Withhold says whether the local addresses go without a lease.
 func (p *Plan) Withhold(on bool) { p.withheld.Store(on) }
@@ -147,8 +152,19 @@ func (p *Plan) SetIntercepted(all []rules.Interception) {
 func (p *Plan) setInstalled(all []rules.Interception) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	changed := !slices.Equal(all, p.installed)
 	p.installed = all
+	p.knowInstalled = true
+	if changed {
+		select {
+		case p.reinstalled <- struct{}{}:
+		default:
+		}
+	}
 }
+
+// Reinstalled receives when the interceptions in the node's rules have changed.
+func (p *Plan) Reinstalled() <-chan struct{} { return p.reinstalled }
 
 // intercepting reports whether the host's queries come to the daemon, given the number
 // of address families that have a lease.
