@@ -68,6 +68,9 @@ func (r *Race) hedge(now time.Time) *server {
 	switch {
 	case age >= retransmitAge && !r.retransmitted:
 		srv = r.lastResort(srv)
+		if srv != nil && r.set.isBackup(srv) && r.asked(srv) == 0 {
+			return srv // its word cannot replace the copy that the first server is due
+		}
 		r.retransmitted = srv != nil && (age >= lastCallAge || !r.lostOn(srv))
 		if r.retransmitted {
 			return srv

@@ -112,8 +112,12 @@ func many(n int, careless bool) dnstest.Script {
 		for i := range n {
 			m.Answer = append(m.Answer, &dns.A{Hdr: header, A: net.IP{10, 0, byte(i >> 8), byte(i)}})
 		}
+		size := dns.MinMsgSize
+		if opt := q.IsEdns0(); opt != nil {
+			size = int(opt.UDPSize())
+		}
 		if !q.TCP && !careless {
-			m.Truncate(int(q.IsEdns0().UDPSize()))
+			m.Truncate(size)
 		}
 		return m
 	}

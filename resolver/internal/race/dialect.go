@@ -12,6 +12,8 @@ import (
 const (
 	// dialectMemory is how long a way of asking is avoided once it has failed.
 	dialectMemory = 5 * time.Minute
+	// tcpOnlyMemory is shorter, since the end of an outage can look the same.
+	tcpOnlyMemory = 30 * time.Second
 	// plainAge is when a query that has been sent twice is sent without EDNS, even to a
 	// server that takes it: long replies may be what gets lost.
 	plainAge = 400 * time.Millisecond
@@ -28,8 +30,8 @@ type dialect struct {
 	plainUntil, plainFailsUntil time.Time
 	// noTCPUntil is set when TCP has failed.
 	noTCPUntil time.Time
-	// tcpOnly means that it has answered over TCP while UDP went unanswered.
-	tcpOnly bool
+	// tcpOnlyUntil is set when it has answered a probe over TCP while UDP went unanswered.
+	tcpOnlyUntil time.Time
 	// udpProbes is how many probes over UDP it has not answered since its last such reply.
 	udpProbes int
 }
@@ -45,7 +47,7 @@ func (r *race) chooseForm(a *attempt, otherTransport bool, now time.Time) {
 	}
 	// A server that is late over TCP may take only UDP.
 	wantsTCP := r.manner.TCP && !a.Fresh && !now.Before(d.noTCPUntil)
-	a.TCP = r.ForceTCP || a.TLS != nil || wantsTCP || otherTransport || d.tcpOnly
+	a.TCP = r.ForceTCP || a.TLS != nil || wantsTCP || otherTransport || now.Before(d.tcpOnlyUntil)
 
 	untested := len(r.attempts) > 0 && d.ednsTried && !d.ednsWorks
 	switch {
@@ -97,7 +99,7 @@ func (r *race) learn(a *attempt, in arrival, usable bool) {
 	switch {
 	case in.err != nil && a.TCP:
 		d.noTCPUntil = in.at.Add(dialectMemory)
-		d.tcpOnly = false
+		d.tcpOnlyUntil = time.Time{}
 		return
 	case in.err != nil:
 		return
@@ -121,7 +123,7 @@ func (r *race) learn(a *attempt, in arrival, usable bool) {
 }
 
 func (d *dialect) heardOverUDP() {
-	d.tcpOnly = false
+	d.tcpOnlyUntil = time.Time{}
 	d.udpProbes = 0
 }
 
@@ -153,11 +155,11 @@ func (p *Pool) probeOverTCP(peer *peer) bool {
 }
 
 // probeAnswered needs the pool's mutex.
-func (d *dialect) probeAnswered(overTCP bool) {
+func (d *dialect) probeAnswered(overTCP bool, now time.Time) {
 	switch {
 	case !overTCP:
 		d.heardOverUDP()
 	case d.udpProbes > 0:
-		d.tcpOnly = true
+		d.tcpOnlyUntil = now.Add(tcpOnlyMemory)
 	}
 }

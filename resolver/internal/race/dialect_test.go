@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -229,4 +230,43 @@ func TestMalformedReplyIsReadAsAStubWould(t *testing.T) {
 			s.Errorf("%v replies were counted as malformed", got)
 		}
 	})
+}
+
+func TestFirstQueryMayBeForALongAnswerOverTCP(t *testing.T) {
+	play(t, replicas, servers(unless(hasEDNS, silent)), func(s *stage) {
+		s.settle()
+		s.wantRecords("long.test.", race.Manner{TCP: true}, longAnswer, 30*ms)
+	})
+}
+
+func TestLostLongRepliesAreNotLeftToTheBackup(t *testing.T) {
+	play(t, ordered, servers(dropsOver(512), nxdomain), func(s *stage) {
+		s.settle()
+		var all sync.WaitGroup
+		for i := range 200 {
+			all.Go(func() { s.want(fmt.Sprintf("long%d.test.", i), dns.RcodeSuccess, 2100*ms) })
+			s.want(fmt.Sprintf("short%d.test.", i), dns.RcodeSuccess, ms)
+		}
+		all.Wait()
+	})
+}
+
+func TestUDPIsUsedAgainAfterAnOutage(t *testing.T) {
+	// One of these outages ends just before a probe over TCP.
+	for _, outage := range []time.Duration{5 * time.Second, 6 * time.Second} {
+		play(t, replicas, servers(correct), func(s *stage) {
+			s.settle()
+			s.wantRecords("tcp.test.", race.Manner{TCP: true}, 1, ms)
+			s.net[0].Set(silent)
+			s.ask("lost.test.")
+			time.Sleep(outage)
+			s.net[0].Set(correct)
+			time.Sleep(2 * time.Second)
+			s.messages()
+			s.want("a.test.", dns.RcodeSuccess, ms)
+			if queries, _ := s.net[0].Take(); len(queries) != 1 || queries[0].TCP {
+				s.Errorf("after an outage of %v: got %v", outage, queries)
+			}
+		})
+	}
 }

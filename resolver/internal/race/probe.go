@@ -70,11 +70,30 @@ func (p *Pool) probe(peer *peer, probe health.Probe) {
 		p.set.ProbeAnswered(probe, time.Now())
 		p.wakeProber()
 	}
+	if answered && !p.ForceTCP && peer.tls == nil && time.Now().Before(peer.dialect.tcpOnlyUntil) {
+		p.use(peer.addr)
+		p.workers.Go(func() { p.recheckUDP(peer, probeKey(probe)) })
+	}
+	p.release(peer)
+}
+
+// recheckUDP tells a server that has only TCP from one whose outage ended just before a TCP probe.
+func (p *Pool) recheckUDP(peer *peer, key wire.Key) {
+	p.repliesOver(p.ctx, peer, key, false)
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.release(peer)
 }
 
 // replies sends one question of our own, and reports whether anything came back.
 func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
+	p.mu.Lock()
+	overTCP := p.probeOverTCP(peer)
+	p.mu.Unlock()
+	return p.repliesOver(ctx, peer, key, overTCP)
+}
+
+func (p *Pool) repliesOver(ctx context.Context, peer *peer, key wire.Key, overTCP bool) bool {
 	ctx, stop := context.WithTimeout(ctx, health.Deadline)
 	defer stop()
 	done := make(chan error, 1)
@@ -82,10 +101,9 @@ func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
 	p.mu.Lock()
 	peer.counts.Probes++
 	config := peer.tls
-	overTCP := p.probeOverTCP(peer)
 	p.mu.Unlock()
 	cancel := peer.Send(exchange.Request{
-		Msg: key.Request(wire.Bare), TCP: overTCP, TLS: config, Probe: true,
+		Msg: key.Request(wire.Bare), TCP: overTCP || config != nil, TLS: config, Probe: true,
 		Done: func(_ []byte, err error, _ *burst.Burst) { done <- err },
 	}, nil)
 	defer cancel()
@@ -95,7 +113,7 @@ func (p *Pool) replies(ctx context.Context, peer *peer, key wire.Key) bool {
 		defer p.mu.Unlock()
 		p.noteFault(peer, err)
 		if err == nil {
-			peer.dialect.probeAnswered(overTCP)
+			peer.dialect.probeAnswered(overTCP, time.Now())
 		}
 		return err == nil
 	case <-ctx.Done():

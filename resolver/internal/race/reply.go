@@ -214,7 +214,7 @@ func (r *race) judgePart(a *attempt, result Result, now time.Time, why string) v
 	case a.TCP:
 	case lacksTCP && a.form == wire.Standard:
 		v = again(false, wire.Large, why+", and TCP has lately failed")
-	case a.sentTCP == 0 && !slices.ContainsFunc(r.attempts, func(o attempt) bool { return o.peer == a.peer && o.TCP && o.open }):
+	case a.sentTCP == 0 && !r.awaitsTCP(a):
 		v = again(true, a.form, why)
 		if lacksTCP {
 			patience = 0
@@ -231,6 +231,14 @@ func (r *race) judgePart(a *attempt, result Result, now time.Time, why string) v
 	}
 	v.usable = true
 	return v
+}
+
+// awaitsTCP reports whether a's server has been asked over TCP in a way that it understands.
+func (r *race) awaitsTCP(a *attempt) bool {
+	return slices.ContainsFunc(r.attempts, func(other attempt) bool {
+		understood := a.form.EDNS() || !other.form.EDNS()
+		return other.peer == a.peer && other.TCP && other.open && understood
+	})
 }
 
 func (r *race) judgeMalformed(a *attempt, in arrival, err error) verdict {
