@@ -81,10 +81,19 @@ var differences = []difference{
 			all.merge("cache_entries", "server", math.Max)
 		}
 	}},
-	{row: "A denial without an SOA is never kept.", inMetrics: func(corefile string, _, keel series) {
+	{row: "A denial without an SOA is never kept.", inMetrics: func(corefile string, core, keel series) {
 		if strings.Contains(corefile, "serve_stale 1h verify") {
 			const asked = 3 // types of the one such name
 			keel[`cache_entries{type="denial",view="",zones="."}`] -= asked
+			// Whether a repeat comes in time to be a hit is chance, so hits on denials count as misses.
+			for _, counts := range []series{core, keel} {
+				for key, hits := range counts {
+					if strings.HasPrefix(key, "cache_hits_total") && strings.HasSuffix(key, `type="denial",view="",zones="."}`) {
+						counts[strings.NewReplacer("hits", "misses", `type="denial",`, "").Replace(key)] += hits
+						delete(counts, key)
+					}
+				}
+			}
 		}
 	}},
 	{row: "A reply is measured before it is compressed or truncated.", inMetrics: func(_ string, core, keel series) {
