@@ -146,7 +146,8 @@ func (r *Race) rescued(now time.Time) {
 		switch {
 		case !a.open() || !a.srv.owes:
 		case a.srv.queries == 1 && a.srv.misses == 0 && !r.set.ordered:
-			a.srv.owes = false // one lost packet, or a moment's queue, is not worth a probe
+			// One lost packet, or a moment's queue, is not worth a probe.
+			a.srv.silence = silence{queries: 1}
 		default:
 			a.srv.urgent = true
 			r.probe = true

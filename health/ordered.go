@@ -10,11 +10,13 @@ import (
 const (
 	// minOrderedWait is the least time for an ordered server's probe to count as missed.
 	minOrderedWait = 20 * time.Millisecond
-	// missesForDoubt make the silence of an ordered server worth telling: after about 65 ms.
+	// missesForDoubt are too many to put down to a lost packet.
 	missesForDoubt = 2
+	// doubtSilence is the least silence, with a missed probe, that is worth telling of.
+	doubtSilence = 65 * time.Millisecond
 	// maxUnchecked is how long an ordered server may be silent before a probe, if the
 	// budget allows. The verdict then comes within a second of the query.
-	maxUnchecked = 170 * time.Millisecond
+	maxUnchecked = 150 * time.Millisecond
 	// backupLead is the silence after which a backup is asked, so that its answer is at hand
 	// for the verdict. In a shorter pause it is shown only names that it could confirm.
 	backupLead = 500 * time.Millisecond
@@ -25,25 +27,31 @@ func (s *Set) hasBackup(srv *server) bool {
 	return s.ordered && len(s.servers) > 0 && srv != s.servers[len(s.servers)-1]
 }
 
+// FirstAnswers reports whether the first server that can be used is not down.
+func (s *Set) FirstAnswers() bool {
+	first := s.primary()
+	return first != nil && first.answering()
+}
+
 func (s *Set) isBackup(srv *server) bool { return s.ordered && srv != s.primary() }
 
-// checks is the budget for the probes that r causes on a guess. Names that are known
-// cause them so much sooner that they must not use up the others'.
+// checks is the budget for the probe that r may cause on a guess. Names that are known to be
+// quick cause one so much sooner that they must not use up the others'.
 func (r *Race) checks() *wasteBudget {
-	if r.Repeat {
+	if r.early {
 		return &r.set.repeatChecks
 	}
 	return &r.set.checks
 }
 
 func (r *Race) planCheck(srv *server, delay time.Duration, now time.Time) {
-	switch {
-	case !r.set.hasBackup(srv) || r.asked(srv) > 0:
-	case r.Repeat:
-		r.checkAt = now.Add(max(srv.delay(), unknownDelay))
-	default:
-		r.checkAt = now.Add(max(srv.delay(), unknownDelay, min(delay, maxUnchecked)))
+	if !r.set.hasBackup(srv) || r.asked(srv) > 0 {
+		return
 	}
+	if r.Repeat {
+		delay = r.TookBefore * 3 / 2
+	}
+	r.checkAt = now.Add(max(srv.delay(), unknownDelay, min(delay, maxUnchecked)))
 }
 
 // check has an ordered server probed if it has been silent since it got the query.
@@ -54,8 +62,13 @@ func (r *Race) check(now time.Time) {
 	r.checkAt = time.Time{}
 	for _, a := range r.attempts {
 		silent := a.open() && !a.srv.heard.After(a.sent)
-		if silent && r.set.hasBackup(a.srv) && a.srv.check(a.sent, r.checks(), now) {
+		switch {
+		case !silent || !r.set.hasBackup(a.srv):
+		case a.srv.check(a.sent, r.checks(), now):
 			r.probe = true
+		case r.early:
+			r.early = false
+			r.checkAt = later(a.sent.Add(maxUnchecked), now.Add(minHedgeGap))
 		}
 	}
 }
@@ -81,9 +94,9 @@ func (r *Race) standIn(now time.Time) *server {
 }
 
 // doubted reports whether a repeated question waits for a server that has gone silent.
-func (r *Race) doubted() bool {
+func (r *Race) doubted(now time.Time) bool {
 	asked := r.attempts[0].srv
-	return r.Repeat && asked.owes && asked.misses >= missesForDoubt
+	return r.Repeat && asked.owes && asked.misses > 0 && now.Sub(asked.silentSince) >= doubtSilence
 }
 
 // holds reports whether the best answer so far must wait for an earlier server.

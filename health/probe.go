@@ -133,13 +133,25 @@ func (s *Set) nextProbe(srv *server) (at time.Time, wanted bool) {
 	case hurried && srv.misses > 0 && srv.misses < quickMisses:
 		return srv.probeSent, true
 	case srv.State != Up:
-		return srv.probeSent.Add(srv.probeGap), true
+		return s.afterGap(srv), true
 	case hurried && (srv.urgent || srv.refused || s.inReserve(srv)):
 		return later(rested, srv.silentSince.Add(srv.delay())), srv.owes
 	case hurried:
 		return later(rested, srv.silentSince.Add(max(restedGap, srv.delay()))), srv.owes
 	}
 	return later(rested, srv.silentSince.Add(max(stallSilence, srv.delay()))), srv.owes
+}
+
+// afterGap is when a server that is not Up is probed again. One that is about to be overruled
+// gets a last chance, since it may have dropped what was sent during a pause.
+func (s *Set) afterGap(srv *server) time.Time {
+	at := srv.probeSent.Add(srv.probeGap)
+	verdict, pending := s.downAt(srv)
+	lastChance := verdict.Add(-minOrderedWait - srv.RTT)
+	if pending && s.hasBackup(srv) && lastChance.After(srv.probeSent) && lastChance.Before(at) {
+		return lastChance
+	}
+	return at
 }
 
 func later(a, b time.Time) time.Time {

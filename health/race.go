@@ -26,6 +26,8 @@ type Question struct {
 	// Repeat means that the caller knows what the first of ordered servers answered before.
 	// It then hears of that server's silence much sooner, as [Step.Doubted].
 	Repeat bool
+	// TookBefore is how long that answer took.
+	TookBefore time.Duration
 	// FirstOnly lets a backup stand in only for ordered servers that are dead, however long
 	// a live one takes.
 	FirstOnly bool
@@ -122,6 +124,8 @@ type Race struct {
 	hedging
 	// checkAt, unless zero, is when to ask whether an ordered server is alive.
 	checkAt time.Time
+	// early means that this is because the name was quick before.
+	early bool
 	// failovers counts those that were paid for.
 	failovers int
 	moveOn    bool // an attempt has failed since the last was sent
@@ -138,10 +142,14 @@ func (s *Set) Start(q Question, now time.Time) *Race {
 // Restart is [Set.Start] in the memory of a race that is over.
 func (r *Race) Restart(q Question, now time.Time) {
 	*r = Race{set: r.set, Question: q, start: now, attempts: r.attempts[:0], best: -1}
+	r.early = q.Repeat && q.TookBefore < unknownDelay
 	r.class().wasted.earn(now)
 	r.class().hedges.earn()
 	r.class().failovers.earn()
-	r.checks().earn(now)
+	r.set.backlogChecks.earn(now)
+	if r.set.ordered {
+		r.checks().earn(now)
+	}
 }
 
 func (r *Race) class() *class { return &r.set.classes[r.Class] }
@@ -250,7 +258,7 @@ func (r *Race) decide(now time.Time) Step {
 	if srv := r.hedge(now); srv != nil {
 		return r.send(Hedge, srv, now)
 	}
-	return Step{Action: Wait, Until: r.wakeAt(now), Stalled: stalled, Doubted: r.doubted()}
+	return Step{Action: Wait, Until: r.wakeAt(now), Stalled: stalled, Doubted: r.doubted(now)}
 }
 
 func (r *Race) begin(now time.Time) Step {
@@ -304,7 +312,9 @@ func (r *Race) send(action Action, srv *server, now time.Time) Step {
 func (r *Race) accept(now time.Time) Step {
 	winner := &r.attempts[r.best]
 	winner.srv.won()
-	r.class().latency.add(r.took, now)
+	if !r.set.ordered || winner.sent.After(winner.srv.resumed) { // a pause says nothing of the names
+		r.class().latency.add(r.took, now)
+	}
 	r.class().failovers.refund(r.failovers)
 	for _, a := range r.attempts[:r.best] {
 		if a.srv != winner.srv {
@@ -334,6 +344,7 @@ func (r *Race) wakeAt(now time.Time) time.Time {
 			sooner(r.owedAt(&a))
 		}
 		if a.open() && a.srv.misses > 0 {
+			sooner(a.srv.silentSince.Add(doubtSilence))
 			sooner(a.srv.silentSince.Add(backupLead))
 			sooner(a.srv.pauseEnd())
 		}

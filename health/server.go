@@ -12,8 +12,8 @@ const (
 	// longestPause is how long a healthy server may be silent, as when it is throttled.
 	// A replica that others can stand in for is avoided much sooner, but not yet given up on.
 	longestPause = 900 * time.Millisecond
-	// surePause is how much of that silence must follow a message that was not merely slow.
-	surePause = 810 * time.Millisecond
+	// surePause is how much of that silence must follow a probe, besides a round trip.
+	surePause = 825 * time.Millisecond
 	// backlog is how many unanswered queries in a row are unlikely all to be slow names.
 	backlog = 4
 )
@@ -74,6 +74,8 @@ type server struct {
 
 	// heard is when it last replied, and heardTimely when it last did so in good time.
 	heard, heardTimely time.Time
+	// resumed is when its last long silence ended.
+	resumed time.Time
 	// answered is the send time of the newest message that it has replied to.
 	answered time.Time
 
@@ -86,8 +88,8 @@ type server struct {
 
 // silence is what has been sent to a server since it last replied.
 type silence struct {
-	// silentSince is when the first query was sent, and sureSince when the first message
-	// was that cannot just be slow: a probe, or the query that completed a backlog.
+	// silentSince is when the first query was sent, and sureSince when the first probe was.
+	// Unlike a query, that cannot just be slow.
 	silentSince, sureSince time.Time
 	queries                int
 	// owes means that one of them is late.
@@ -133,9 +135,6 @@ func (s *server) sending(now time.Time) {
 	if s.silentSince.IsZero() {
 		s.silentSince = now
 	}
-	if s.queries == backlog && s.sureSince.IsZero() {
-		s.sureSince = now
-	}
 }
 
 // owe notes that a query is late.
@@ -165,6 +164,9 @@ func (s *server) check(sent time.Time, from *wasteBudget, now time.Time) bool {
 func (s *server) replied(sent, now time.Time, timely bool) {
 	if s.paidBy != nil && s.misses >= missesForDoubt {
 		s.paidBy.refund(1)
+	}
+	if s.misses >= missesForDoubt {
+		s.resumed = now
 	}
 	s.silence = silence{}
 	s.heard = now

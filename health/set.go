@@ -17,9 +17,9 @@ type Set struct {
 	servers []*server // by tier, then as given
 	ordered bool
 	classes [Classes]class
-	// checks and repeatChecks pay for the probes that are sent on a guess.
-	checks, repeatChecks wasteBudget
-	credit               credit
+	// These pay for the probes that are sent on a guess, each for one kind of evidence.
+	checks, repeatChecks, backlogChecks wasteBudget
+	credit                              credit
 	// heard is when any of them last replied to a query.
 	heard   time.Time
 	changed func(was, now Status)

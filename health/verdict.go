@@ -10,13 +10,16 @@ func (s *Set) countMiss(srv *server, now time.Time) {
 	}
 	srv.probeDue = time.Time{}
 	srv.misses++
-	if s.ordered || !srv.owes || srv.down {
+	if !srv.owes || srv.down || s.ordered && srv.misses < missesForDoubt || !s.ordered && s.relieved(srv) {
 		return
 	}
-	// The replicas that a quiet node has not asked meanwhile may be as silent.
+	// The servers that have not been asked meanwhile may be as silent, and their verdicts
+	// should not come one after another.
 	for _, other := range s.servers {
-		if !other.owes && !other.heard.After(srv.silentSince) && other.Tier == srv.Tier && !s.relieved(srv) {
+		inTurn := other.Tier == srv.Tier && (!s.ordered || other.RTT > 0)
+		if inTurn && !other.owes && !other.heard.After(srv.silentSince) {
 			other.owe(srv.silentSince)
+			other.urgent = s.ordered
 		}
 	}
 }
@@ -27,8 +30,8 @@ func (s *Set) downAt(srv *server) (time.Time, bool) {
 	switch {
 	case srv.down || !srv.owes || srv.misses < missesForDoubt:
 		return time.Time{}, false
-	case s.hasBackup(srv) && srv.sureSince.Add(surePause).After(srv.pauseEnd()):
-		return srv.sureSince.Add(surePause), true
+	case s.hasBackup(srv):
+		return later(srv.pauseEnd(), srv.sureSince.Add(surePause+srv.RTT)), true
 	case !s.ordered && srv.misses >= quickMisses && (srv.refused || s.relieved(srv)):
 		return srv.silentSince, true
 	}
@@ -65,7 +68,7 @@ func (s *Set) checkBacklog(srv *server, now time.Time) bool {
 	if srv.queries < backlog || srv.urgent || now.Sub(srv.silentSince) < s.wait(srv) {
 		return false
 	}
-	return (s.hasBackup(srv) || s.relieved(srv)) && srv.check(srv.silentSince, &s.checks, now)
+	return (s.hasBackup(srv) || s.relieved(srv)) && srv.check(srv.silentSince, &s.backlogChecks, now)
 }
 
 // inReserve reports whether srv is the only replica of its tier that answers. No hedge can

@@ -258,9 +258,9 @@ func TestPrefetchNeverSpoilsAGoodAnswer(t *testing.T) {
 }
 
 func TestBackupsAnswerIsKeptFiveSecondsAndNeverStale(t *testing.T) {
-	play(t, verifyStale, servers(servfail, nxdomain), func(s *stage) {
-		s.want("a.test.", "NXDOMAIN 5", ms)
-		s.want("b.test.", "NXDOMAIN 5", ms)
+	play(t, verifyStale, servers(servfail, two), func(s *stage) {
+		s.want("a.test.", "192.0.2.2 5", ms)
+		s.want("b.test.", "192.0.2.2 5", ms)
 		time.Sleep(5 * time.Second)
 		s.net[1].Set(servfail)
 		s.want("b.test.", "SERVFAIL", ms)

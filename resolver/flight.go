@@ -218,8 +218,9 @@ func (fl *flight) ask(f *forward, b *burst.Burst) {
 		manner.Patience = c.VerifyTimeout
 	}
 	if fl.store != nil && f.pool.HasBackups() {
-		previous, _ := fl.store.Previous([]byte(fl.key), r.now())
+		previous := fl.previous()
 		manner.Previous = previous.Answer
+		manner.TookBefore = previous.Took
 	}
 	if fl.asking != nil {
 		manner.Spent = r.now() - fl.start

@@ -21,7 +21,7 @@ func TestFailoverCodesAskTheNextUpstream(t *testing.T) {
 		s.want("b.test.", "NXDOMAIN 30", ms)
 		// The server that might know the name is not heard, so the denial is short-lived.
 		s.net[1].Set(servfail)
-		s.want("c.test.", "NXDOMAIN 5", ms)
+		s.want("c.test.", "NXDOMAIN 0", ms)
 	})
 	play(t, nil, servers(nxdomain, two), func(s *stage) {
 		s.want("a.test.", "NXDOMAIN 30", ms)

@@ -17,8 +17,8 @@ import (
 func (fl *flight) Delayed(why race.Delay, part *wire.Answer) {
 	switch why {
 	case race.Doubted:
-		if hit, recent := fl.previous(); recent {
-			fl.answerMeanwhile(&interim{Hit: hit, from: fromCache})
+		if previous := fl.previous(); previous.Recent {
+			fl.answerMeanwhile(&interim{Hit: previous.Hit, from: fromCache})
 		}
 	case race.Truncated:
 		hit := cache.Hit{Answer: part, TTL: wire.OwnTTLs}
@@ -105,9 +105,13 @@ func (fl *flight) settle(result race.Result) (cache.Hit, origin) {
 		if own, ok := fl.outranks(result.Answer); ok {
 			return own, fromCache
 		}
-		hit.TTL = fl.store.StoreBackup(fl.key, result.Answer, now)
+		if result.FirstAlive && result.Answer.Kind != wire.Success {
+			hit.TTL = 0 // one failure of the first server must not hide a name from later queries
+		} else {
+			hit.TTL = fl.store.StoreBackup(fl.key, result.Answer, now)
+		}
 	default:
-		hit.TTL = fl.store.Store(fl.key, result.Answer, now)
+		hit.TTL = fl.store.StoreTimed(fl.key, result.Answer, now-fl.start, now)
 	}
 	fl.block.overrule(fl.key)
 	if result.Err == nil {
@@ -119,19 +123,25 @@ func (fl *flight) settle(result race.Result) (cache.Hit, origin) {
 	return hit, fromUpstream
 }
 
-// outranks returns the first server's own records for the name, if a backup denies that
-// there are any: it may not know a private zone.
+// outranks returns the first server's own answer, if a backup denies more than that did: it
+// may not know a private zone.
 func (fl *flight) outranks(backups *wire.Answer) (cache.Hit, bool) {
-	if backups.Kind == wire.Success {
-		return cache.Hit{}, false
+	own, ok := fl.cachedInstead()
+	if !ok {
+		previous := fl.previous()
+		own = previous.Hit
+		ok = previous.Recent
 	}
-	if hit, ok := fl.cachedInstead(); ok {
-		return hit, hit.Answer.Kind == wire.Success
+	switch {
+	case !ok || backups.Kind == wire.Success:
+		return own, false
+	case backups.Rcode() == dns.RcodeNameError:
+		return own, own.Answer.Rcode() == dns.RcodeSuccess
 	}
-	return fl.previous()
+	return own, own.Answer.Kind == wire.Success
 }
 
-func (fl *flight) previous() (hit cache.Hit, recent bool) {
+func (fl *flight) previous() cache.Previous {
 	return fl.store.Previous([]byte(fl.key), fl.block.resolver.now())
 }
 

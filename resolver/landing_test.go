@@ -50,6 +50,55 @@ func TestNameThatTheFirstServerHasAnsweredDoesNotWaitForItsDeath(t *testing.T) {
 	}
 }
 
+func TestBothTypesOfAPrivateNameOutliveTheFirstServer(t *testing.T) {
+	onlyIPv4 := func(q dnstest.Query) *dns.Msg {
+		if q.Question[0].Qtype == dns.TypeAAAA {
+			return q.Reply(dns.RcodeSuccess, dnstest.SOA)
+		}
+		return one(q)
+	}
+	play(t, nil, servers(onlyIPv4, nxdomain), func(s *stage) {
+		s.wantType("a.test.", dns.TypeAAAA, "NOERROR 30", ms)
+		time.Sleep(time.Minute)
+		s.net[0].Set(dnstest.Silent)
+		for range 2 {
+			s.wantType("a.test.", dns.TypeAAAA, "NOERROR 5 stale", 70*ms)
+			time.Sleep(10 * time.Second)
+		}
+	})
+}
+
+func TestSlowRepeatsDoNotDelayTheQuickOnes(t *testing.T) {
+	play(t, func(b *Block) { b.Cache.Success.MaxTTL = time.Second }, servers(dnstest.After(15*ms, byPrefix), nxdomain), func(s *stage) {
+		for range 20 {
+			for _, name := range []string{"far1.test.", "far2.test.", "quick.test."} {
+				s.want(name, "192.0.2.1 1", 170*ms)
+				time.Sleep(400 * ms)
+			}
+		}
+		time.Sleep(time.Second)
+		s.net[0].Set(dnstest.Silent)
+		s.want("quick.test.", "192.0.2.1 1 stale", 100*ms)
+	})
+}
+
+func TestOldDenialConfirmsNoBackup(t *testing.T) {
+	play(t, nil, servers(nxdomain, nxdomain), func(s *stage) {
+		s.want("a.test.", "NXDOMAIN 30", ms)
+		time.Sleep(time.Hour)
+		s.net[0].Set(pausing(300*ms, one))
+		s.want("a.test.", "192.0.2.1 30", 301*ms)
+	})
+}
+
+func TestOneFailureOfTheFirstServerHidesNoName(t *testing.T) {
+	play(t, nil, servers(servfail, nxdomain), func(s *stage) {
+		s.want("a.test.", "NXDOMAIN 0", ms)
+		s.net[0].Set(one)
+		s.want("a.test.", "192.0.2.1 30", ms)
+	})
+}
+
 func TestWhatABackupSaidGoesWhenTheFirstIsBack(t *testing.T) {
 	play(t, verifyStale, servers(one, two), func(s *stage) {
 		s.want("old.test.", "192.0.2.1 30", ms)

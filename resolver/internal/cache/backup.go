@@ -3,6 +3,8 @@ package cache
 import (
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -32,7 +34,6 @@ func (c *Cache) StoreBackup(key wire.Key, a *wire.Answer, now time.Duration) uin
 	if !c.enabled(e) || ttl == 0 {
 		return ttl
 	}
-	e.backup = true
 	e.ttl = ttl
 	e.expires = now + time.Duration(ttl)*time.Second
 	c.lastBackup.Store(int64(now))
@@ -74,14 +75,29 @@ func (c *Cache) dropBackup(key []byte, hash uint32) {
 	}
 }
 
-// Previous returns what the first server last answered for key, however long ago, unless
-// it has since disproved that. Recent means that it has records and is no older than
-// [RecentAnswer] allows.
-func (c *Cache) Previous(key []byte, now time.Duration) (hit Hit, recent bool) {
+// Previous is what the first server last answered for a key.
+type Previous struct {
+	Hit
+	Took time.Duration
+	// Recent means that the name existed, and no longer ago than [RecentAnswer] allows.
+	Recent bool
+}
+
+// Previous finds records however old, and a denial if it is recent: a backup that does not
+// know a zone would confirm that of any name made since. Its Answer is nil if there is none,
+// or if the first server has since disproved it.
+func (c *Cache) Previous(key []byte, now time.Duration) Previous {
 	e := c.find(key, c.hash(wire.KeyName(key)))
 	if e == nil || e.staleUntil.Load() == 0 {
-		return Hit{}, false
+		return Previous{}
 	}
-	hit = Hit{Answer: &e.answer, Class: e.class, TTL: c.staleTTL(e), Stale: true, Rotate: e.order == rotating}
-	return hit, e.answer.Kind == wire.Success && now < e.expires+RecentAnswer
+	recent := now < e.expires+RecentAnswer
+	if !recent && e.answer.Kind != wire.Success {
+		return Previous{}
+	}
+	return Previous{
+		Hit:    Hit{Answer: &e.answer, Class: e.class, TTL: c.staleTTL(e), Stale: true, Rotate: e.order == rotating},
+		Took:   time.Duration(e.took) * tookStep,
+		Recent: recent && e.answer.Rcode() == dns.RcodeSuccess,
+	}
 }

@@ -20,9 +20,9 @@ type entry struct {
 	refreshAfter atomic.Int64
 	lastHit      atomic.Int64
 	hits         atomic.Uint32 // saturates at PrefetchHits
-	backup       bool
-	inMain       bool    // the writer's: which queue it is in
-	history      history // 0 unless the answer has a choice of addresses
+	took         uint8         // how long upstream took, in steps of tookStep
+	inMain       bool          // the writer's: which queue it is in
+	history      history       // 0 unless the answer has a choice of addresses
 
 	chain   atomic.Pointer[entry]
 	hash    uint32        // of the name

@@ -30,7 +30,7 @@ type Destination struct {
 func (c *Cache) CopyTo(route func(wire.Key, *wire.Answer) []Destination, now time.Duration) {
 	for _, held := range c.oldestFirst() {
 		e := held.entry
-		if e.backup || e.answer.Kind == wire.Failure {
+		if e.keyBits&backupBit != 0 || e.answer.Kind == wire.Failure {
 			continue
 		}
 		for _, to := range route(e.key(), &e.answer) {
@@ -75,6 +75,7 @@ func (c *Cache) adopt(held queued, was *Policy, fate Fate, now time.Duration) {
 	if !c.enabled(e) || !e.usable(now) && e.staleUntil.Load() == 0 {
 		return
 	}
+	e.took = from.took
 	e.uses.Store(from.uses.Load())
 	e.hits.Store(from.hits.Load())
 	e.lastHit.Store(from.lastHit.Load())

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/miekg/dns"
@@ -15,6 +16,7 @@ const (
 	noSOATTL = 2
 	// oneLookup is how far apart the answers for the A and AAAA of one lookup may be.
 	oneLookup = 2 * time.Second
+	tookStep  = 2 * time.Millisecond
 	// maxPerName keeps a client that tries every type from lengthening one chain.
 	maxPerName = 24
 	// emptyTTL is the lifetime of a local answer that has no record to state one.
@@ -23,9 +25,15 @@ const (
 
 // Store records the outcome of asking upstream, and returns the TTL to serve it with.
 func (c *Cache) Store(key wire.Key, a *wire.Answer, now time.Duration) uint32 {
+	return c.StoreTimed(key, a, 0, now)
+}
+
+// StoreTimed is [Cache.Store] for an answer whose time is to be remembered, for [Cache.Previous].
+func (c *Cache) StoreTimed(key wire.Key, a *wire.Answer, took, now time.Duration) uint32 {
 	var buf [wire.MaxKey]byte
 	k := append(buf[:0], key...)
 	e := c.newEntry(k, a)
+	e.took = uint8(min(took/tookStep, math.MaxUint8))
 	enabled := c.enabled(e)
 
 	defer c.fitBudget(now)

@@ -27,6 +27,8 @@ type Manner struct {
 	// Previous, unless nil, is what the first of ordered upstreams answered last time. A
 	// backup that says the same need not wait for it.
 	Previous *wire.Answer
+	// TookBefore is how long that answer took.
+	TookBefore time.Duration
 	// Verbatim, unless nil, is a client's query for the same question. Every upstream but a
 	// backup gets that instead of ours, and any reply to it wins, as [Result.Reply].
 	Verbatim []byte
@@ -50,6 +52,8 @@ type Result struct {
 	Codes Codes
 	// Backup marks an answer that an upstream with more say might have disputed.
 	Backup bool
+	// FirstAlive means that such an upstream is not down, and may well answer the next query.
+	FirstAlive bool
 	// Err says why there is no good answer.
 	Err error
 }

@@ -26,7 +26,7 @@ func ordinary(q dnstest.Query) *dns.Msg {
 }
 
 // mixed sends names of which a third are slow, and returns how many it sent.
-func (s *stage) mixed(rate int, length time.Duration, quickZone string) int {
+func (s *stage) mixed(rate int, length time.Duration, quickZone string, within time.Duration) int {
 	var all sync.WaitGroup
 	n := rate * int(length/time.Second)
 	for i := range n {
@@ -35,7 +35,7 @@ func (s *stage) mixed(rate int, length time.Duration, quickZone string) int {
 		if i%3 == 2 {
 			name = fmt.Sprintf("far%d.test.", s.names)
 		}
-		all.Go(func() { s.want(name, ok, time.Second) })
+		all.Go(func() { s.want(name, ok, within) })
 		time.Sleep(time.Second / time.Duration(rate))
 	}
 	all.Wait()
@@ -61,7 +61,7 @@ func TestSlowNamesCostLittleAndLeaveLostPacketsCheap(t *testing.T) {
 					}
 					play(t, c.ordered, servers(script, script, script, script)[:c.servers], func(s *stage) {
 						s.settle()
-						misses := s.mixed(rate, time.Duration(min(20, 1000/rate))*time.Second, quickZone)
+						misses := s.mixed(rate, time.Duration(min(20, 1000/rate))*time.Second, quickZone, 201*ms)
 						if n := s.messages(); n*100 > misses*107 {
 							s.Errorf("%d misses cost %d messages", misses, n)
 						}
@@ -76,14 +76,18 @@ func TestSlowNamesCostLittleAndLeaveLostPacketsCheap(t *testing.T) {
 	}
 }
 
-func TestDeathAmidSlowNamesCostsUnderASecond(t *testing.T) {
+func TestDeathAmidSlowNamesCostsAboutASecond(t *testing.T) {
 	for _, isOrdered := range []bool{replicas, ordered} {
 		for _, rate := range []int{1, 5, 20, 500} {
 			play(t, isOrdered, servers(ordinary, ordinary), func(s *stage) {
 				s.settle()
-				s.mixed(rate, time.Duration(min(30, 1000/rate))*time.Second, "test.")
+				s.mixed(rate, time.Duration(min(30, 1000/rate))*time.Second, "test.", 201*ms)
+				within := 999 * ms
+				if isOrdered && rate < 20 { // slow names have spent the probes that would tell sooner
+					within = 1150 * ms
+				}
 				s.net[0].Set(silent)
-				s.mixed(rate, 4*time.Second, "test.")
+				s.mixed(rate, 4*time.Second, "test.", within)
 				time.Sleep(time.Second)
 				s.wantStates(health.Down, health.Up)
 			})

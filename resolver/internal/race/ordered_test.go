@@ -116,6 +116,41 @@ func TestPauseChangesNoAnswer(t *testing.T) {
 	}
 }
 
+func TestPauseThatDropsPacketsChangesNoAnswer(t *testing.T) {
+	for length := 100 * ms; length <= 800*ms; length += 50 * ms {
+		play(t, ordered, servers(healthy, nxdomain), func(s *stage) {
+			s.settle()
+			s.net[0].Set(silent)
+			time.AfterFunc(length, func() { s.net[0].Set(healthy) })
+			s.want("a.test.", ok, 1200*ms)
+		})
+	}
+}
+
+func TestPauseBehindSlowNamesChangesNoAnswer(t *testing.T) {
+	for _, rtt := range []time.Duration{0, 130 * ms} {
+		for start := 50 * ms; start < 700*ms; start += 50 * ms {
+			script := dnstest.After(rtt, when("q", dnstest.After(700*ms, healthy), healthy))
+			play(t, ordered, servers(script, nxdomain), func(s *stage) {
+				s.settle()
+				s.stream(8, 2, ok, time.Second) // which spends the budgets
+				s.net[0].Set(pauseAt(time.Now().Add(start), 800*ms, script))
+				s.stream(4, 1000, ok, 2*time.Second)
+			})
+		}
+	}
+}
+
+func TestServersThatDieTogetherAreGivenUpTogether(t *testing.T) {
+	play(t, ordered, servers(healthy, healthy, healthy, nxdomain), func(s *stage) {
+		s.settle()
+		for _, server := range s.net[:3] {
+			server.Set(silent)
+		}
+		s.want("a.test.", denied, 999*ms)
+	})
+}
+
 func TestOrderedFailoverAndReturn(t *testing.T) {
 	for name, c := range map[string]struct {
 		fault  dnstest.Script

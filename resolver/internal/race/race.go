@@ -140,7 +140,7 @@ func (p *Pool) Start(key wire.Key, manner Manner, asker Asker, b *burst.Burst) {
 // newRace returns nil if the pool is closed, and otherwise holds it open.
 func (p *Pool) newRace(key wire.Key, manner *Manner, now time.Time) *race {
 	q := health.Question{
-		Key: string(key), Class: manner.Class, Repeat: manner.Previous != nil, FirstOnly: manner.Verbatim != nil,
+		Key: string(key), Class: manner.Class, Repeat: manner.Previous != nil, TookBefore: manner.TookBefore, FirstOnly: manner.Verbatim != nil,
 		TwoTransports: !p.ForceTCP && !manner.TCP && manner.Verbatim == nil,
 		Overtime:      manner.Overtime && manner.Spent == 0,
 	}
@@ -298,6 +298,7 @@ func (r *race) land(step health.Step, b *burst.Burst) {
 	} else {
 		result = r.giveUp()
 	}
+	result.FirstAlive = result.Backup && r.set.FirstAnswers()
 	r.traceEnd(step, result)
 	r.held -= r.holding
 	for i := range r.attempts {
