@@ -61,6 +61,8 @@ type Step struct {
 	OtherTransport bool
 	// Backup means that To is other than the first ordered server.
 	Backup bool
+	// Paused marks an accepted answer that waited out a pause, so its time says nothing of the name.
+	Paused bool
 	// Doubted means that the first ordered server has gone silent, but may only have paused.
 	Doubted bool
 	// Stalled means that every upstream has failed this query, or has been silent
@@ -312,7 +314,8 @@ func (r *Race) send(action Action, srv *server, now time.Time) Step {
 func (r *Race) accept(now time.Time) Step {
 	winner := &r.attempts[r.best]
 	winner.srv.won()
-	if !r.set.ordered || winner.sent.After(winner.srv.resumed) { // a pause says nothing of the names
+	paused := r.set.ordered && !winner.sent.After(winner.srv.resumed)
+	if !paused {
 		r.class().latency.add(r.took, now)
 	}
 	r.class().failovers.refund(r.failovers)
@@ -324,7 +327,7 @@ func (r *Race) accept(now time.Time) Step {
 	if r.best > 0 && r.took <= winner.delay {
 		r.rescued(now)
 	}
-	return Step{Action: Accept, Attempt: r.best, To: winner.srv.Addr, Backup: r.set.isBackup(winner.srv)}
+	return Step{Action: Accept, Attempt: r.best, To: winner.srv.Addr, Backup: r.set.isBackup(winner.srv), Paused: paused}
 }
 
 func (r *Race) wakeAt(now time.Time) time.Time {

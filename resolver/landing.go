@@ -110,6 +110,8 @@ func (fl *flight) settle(result race.Result) (cache.Hit, origin) {
 		} else {
 			hit.TTL = fl.store.StoreBackup(fl.key, result.Answer, now)
 		}
+	case result.Paused:
+		hit.TTL = fl.store.Store(fl.key, result.Answer, now)
 	default:
 		hit.TTL = fl.store.StoreTimed(fl.key, result.Answer, now-fl.start, now)
 	}

@@ -3,6 +3,8 @@ package resolver
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -263,4 +265,23 @@ func TestVerbatimIsInvisibleWhileTheFirstServerLives(t *testing.T) {
 			s.Errorf("upstreams are %v", states)
 		}
 	})
+}
+
+func TestPausesLeaveTheNextFailoverQuick(t *testing.T) {
+	for _, rest := range []time.Duration{150 * ms, time.Second, time.Minute} {
+		for _, name := range []string{"known.test.", "new%d.test."} {
+			for pauses := 1; pauses <= 4; pauses++ {
+				play(t, verbatim, servers(one, nxdomain), func(s *stage) {
+					s.want("known.test.", "192.0.2.1 30", ms)
+					for i := range pauses {
+						s.net[0].Set(pausing(800*ms, one))
+						s.send(question(strings.Replace(name, "%d", strconv.Itoa(i), 1), dns.TypeA), client(1))
+						time.Sleep(800*ms + rest)
+					}
+					s.net[0].Set(dnstest.Silent)
+					s.want("known.test.", "192.0.2.1 5 stale", 70*ms)
+				})
+			}
+		}
+	}
 }

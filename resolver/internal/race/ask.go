@@ -54,6 +54,8 @@ type Result struct {
 	Backup bool
 	// FirstAlive means that such an upstream is not down, and may well answer the next query.
 	FirstAlive bool
+	// Paused is as in [health.Step].
+	Paused bool
 	// Err says why there is no good answer.
 	Err error
 }

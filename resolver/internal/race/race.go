@@ -298,6 +298,7 @@ func (r *race) land(step health.Step, b *burst.Burst) {
 	} else {
 		result = r.giveUp()
 	}
+	result.Paused = step.Paused
 	result.FirstAlive = result.Backup && r.set.FirstAnswers()
 	r.traceEnd(step, result)
 	r.held -= r.holding
