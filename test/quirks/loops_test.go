@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -22,7 +24,9 @@ const (
 
 func startDaemon(l *nodelab.Lab, corefile string) *nodelab.Process {
 	l.Helper()
-	p := l.Spawn(l.Command(nodelab.Program(), "-conf", l.Write("etc/Corefile", corefile)))
+	dir, err := os.MkdirTemp(l.Root, "daemon")
+	l.Must(err)
+	p := l.Spawn(l.Command("nice", "-n", "-10", nodelab.Program(), "-run-dir", dir, "-conf", l.Write(filepath.Base(dir)+"/Corefile", corefile)))
 	p.AwaitLog(`"msg":"serving"`)
 	return p
 }
