@@ -17,7 +17,7 @@ const restPatience = 250 * time.Millisecond
 func (r *race) askAlternative() {
 	for i := range r.attempts {
 		a := &r.attempts[i]
-		tcpIsLate := r.mayUseUDP(a) && a.form == wire.Standard
+		tcpIsLate := r.mayUseUDP(a) && a.form != wire.Large
 		datagramIsLate := !a.TCP && a.form == wire.Large && r.copies(a.peer, true) == 0
 		if a.open && (tcpIsLate || datagramIsLate) && r.copies(a.peer, !a.TCP) < health.MaxCopies {
 			r.sendAlternative(i)
@@ -33,6 +33,9 @@ func (r *race) sendAlternative(i int) {
 	request := a.Request
 	request.TCP = !a.TCP
 	request.Msg = r.key.Request(wire.Large)
+	if a.form == wire.Bare {
+		request.Msg = r.key.Request(wire.LargeBare)
+	}
 	request.Done = func(reply []byte, err error, b *burst.Burst) {
 		r.arrive(serial, arrival{attempt: i, at: r.now(), reply: reply, err: err, alternative: true}, b)
 	}
@@ -70,6 +73,8 @@ func (r *race) takeAlternative(a *attempt, in arrival) bool {
 		return false
 	}
 	a.TCP = a.alternativeTCP
-	a.form = wire.Large
+	if a.form != wire.Bare { // or the server would seem to take our standard query
+		a.form = wire.Large
+	}
 	return true
 }

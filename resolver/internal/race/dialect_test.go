@@ -106,11 +106,15 @@ func TestServerThatChokesOnOurQueryIsAskedAsAStubWould(t *testing.T) {
 		script dnstest.Script
 		first  time.Duration
 	}{
-		"drops EDNS":              {unless(hasEDNS, silent), 30 * ms},
-		"drops the AD bit":        {unless(hasAD, silent), 30 * ms},
-		"FORMERR":                 {unless(hasEDNS, dnstest.Rcode(dns.RcodeFormatError)), ms},
-		"NOTIMP":                  {unless(hasEDNS, dnstest.Rcode(dns.RcodeNotImplemented)), ms},
-		"SERVFAIL":                {unless(hasEDNS, servfail), ms},
+		"drops EDNS":       {unless(hasEDNS, silent), 30 * ms},
+		"drops the AD bit": {unless(hasAD, silent), 30 * ms},
+		"FORMERR":          {unless(hasEDNS, dnstest.Rcode(dns.RcodeFormatError)), ms},
+		"NOTIMP":           {unless(hasEDNS, dnstest.Rcode(dns.RcodeNotImplemented)), ms},
+		"SERVFAIL":         {unless(hasEDNS, servfail), ms},
+		"REFUSED with an address": {unless(hasEDNS, edited(healthy, func(m *dns.Msg) {
+			m.Rcode = dns.RcodeRefused
+			m.Extra = m.Answer
+		})), ms},
 		"BADVERS":                 {unless(hasEDNS, badVersion), ms},
 		"FORMERR without a query": {unless(hasEDNS, headerOnly(dns.RcodeFormatError)), ms},
 		"REFUSED without a query": {unless(hasEDNS, headerOnly(dns.RcodeRefused)), ms},
@@ -269,4 +273,12 @@ func TestUDPIsUsedAgainAfterAnOutage(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLongAnswerFromAServerThatChokesOnTheADBitAndOnTCP(t *testing.T) {
+	play(t, replicas, servers(unless(func(q dnstest.Query) bool { return hasAD(q) || q.TCP }, silent)), func(s *stage) {
+		s.settle()
+		s.wantRecords("long.test.", race.Manner{}, longAnswer, 300*ms)
+		s.wantRecords("short.test.", race.Manner{}, 1, ms)
+	})
 }

@@ -135,9 +135,10 @@ func (r *race) judge(a *attempt, in arrival) verdict {
 	case answer.Kind == wire.Partial:
 		result.Err = fmt.Errorf("%v sent a malformed reply that is cut short", a.peer.addr)
 		return r.judgePart(a, result, in.at, "the reply was cut short")
-	case answer.Salvaged() && answer.Kind == wire.DenialWithoutSOA && wire.Answers(in.reply) > 0:
+	case answer.Salvaged() && answer.Kind == wire.DenialWithoutSOA && rcode == dns.RcodeSuccess && wire.Answers(in.reply) > 0:
 		// The records may have been lost, so this is a denial only if nothing better comes.
 		result.Err = fmt.Errorf("%v sent a malformed reply that lacks its records", a.peer.addr)
+		result.Backup = a.backup
 		r.noteFailure(result)
 		return r.retryMalformed(a, in)
 	case answer.Kind == wire.Failure || answer.Lame():
@@ -157,7 +158,7 @@ func (r *race) judge(a *attempt, in arrival) verdict {
 
 // mayBeTrimmed allows for the server that ignores EDNS, and so keeps to 512 bytes.
 func (r *race) mayBeTrimmed(reply []byte, form wire.Form) bool {
-	return wire.MayBeTrimmed(r.key, reply, form.Size()) || !wire.HasAdditional(reply) && wire.MayBeTrimmed(r.key, reply, dns.MinMsgSize)
+	return wire.MayBeTrimmed(r.key, reply, form.Size()) || wire.MayBeTrimmed(r.key, reply, dns.MinMsgSize) && !wire.HasOPT(reply)
 }
 
 // mayUseUDP reports whether a went over TCP, and need not have.
@@ -267,7 +268,7 @@ func (r *race) judgeFailure(a *attempt, result Result, in arrival) verdict {
 		return verdict{outcome: health.Failed, usable: true}
 	case r.mayUseUDP(a) && a.form == wire.Standard && r.hasPart():
 		return again(false, wire.Large, "the server answers over UDP, and fails over TCP")
-	case r.blamesEDNS(a, in.at) && (wire.Rcode(in.reply) == dns.RcodeSuccess || !wire.HasAdditional(in.reply)):
+	case r.blamesEDNS(a, in.at) && (wire.Rcode(in.reply) == dns.RcodeSuccess || !wire.HasOPT(in.reply)):
 		return again(a.TCP, wire.Bare, "the server may fail whatever has EDNS")
 	case r.mayUseUDP(a) && a.form == wire.Standard && r.copies(a.peer, false) == 0 && wire.Rcode(in.reply) == dns.RcodeRefused:
 		return again(false, wire.Large, "the server may refuse only TCP")

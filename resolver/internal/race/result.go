@@ -39,11 +39,14 @@ func (r *race) hasPart() bool {
 	return r.part.Answer != nil && r.part.Answer.Rcode() == dns.RcodeSuccess
 }
 
-// firstHasNoAAAA reports whether the first server has sent the careless NODATA of a load
-// balancer. A backup's NXDOMAIN in its place would make musl drop the name's A records too.
-func (r *race) firstHasNoAAAA() bool {
+// firstSentNoData reports whether the first server has sent the careless NODATA of a load
+// balancer, or a malformed one. A backup's NXDOMAIN in its place would make musl drop the name's A records too.
+func (r *race) firstSentNoData() bool {
 	held := r.failure.Answer
-	return r.key.Type() == dns.TypeAAAA && held != nil && held.Lame() && held.Empty() && !r.failure.Backup
+	if held == nil || r.failure.Backup || held.Kind != wire.DenialWithoutSOA {
+		return false
+	}
+	return r.key.Type() == dns.TypeAAAA && held.Empty() && (held.Lame() || held.Salvaged())
 }
 
 // accept needs the pool's mutex, as does giveUp.
@@ -53,7 +56,7 @@ func (r *race) accept(winner *attempt, backup bool) Result {
 	if result.Backup && result.Answer.Kind != wire.Success && r.hasPart() {
 		return r.part
 	}
-	if result.Backup && result.Answer.Kind != wire.Success && r.firstHasNoAAAA() {
+	if result.Backup && result.Answer.Kind != wire.Success && r.firstSentNoData() {
 		return r.failure
 	}
 	winner.peer.counts.Wins++

@@ -101,8 +101,20 @@ func Rcode(packet []byte) int { return int(packet[3] & maskRcode) }
 // Answers is the number of records in the answer section of a packet.
 func Answers(packet []byte) int { return int(be.Uint16(packet[6:])) }
 
-// HasAdditional reports whether a packet has an additional section, where an OPT record would be.
-func HasAdditional(packet []byte) bool { return be.Uint16(packet[10:]) > 0 }
+// HasOPT reports whether a packet has an OPT record, and so comes from a server that knows EDNS.
+func HasOPT(packet []byte) bool {
+	off := HeaderLen
+	for n := be.Uint16(packet[4:]); n > 0 && off < len(packet); n-- {
+		off = skipName(packet, off) + 4
+	}
+	for {
+		ttl, end, ok := skipRecord(packet, off)
+		if !ok || be.Uint16(packet[ttl-toType:]) == dns.TypeOPT {
+			return ok
+		}
+		off = end
+	}
+}
 
 // RcodeName is a response code as logs and metrics spell it.
 func RcodeName(rcode int) string {

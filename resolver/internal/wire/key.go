@@ -57,21 +57,23 @@ const (
 	Plain
 	// Bare does not ask for the AD bit either, so it is what a stub resolver sends.
 	Bare
+	// LargeBare is Large without the AD bit, for the server that chokes on that alone.
+	LargeBare
 )
 
 // EDNS reports whether f has an OPT record.
-func (f Form) EDNS() bool { return f == Standard || f == Large }
+func (f Form) EDNS() bool { return f != Plain && f != Bare }
 
 // Size is the longest UDP reply that f allows.
 func (f Form) Size() int {
-	return [...]int{Standard: UDPSize, Large: MaxUDPReply, Plain: dns.MinMsgSize, Bare: dns.MinMsgSize}[f]
+	return [...]int{Standard: UDPSize, Large: MaxUDPReply, Plain: dns.MinMsgSize, Bare: dns.MinMsgSize, LargeBare: MaxUDPReply}[f]
 }
 
 // Request builds the upstream query for k, with a zero ID. It is the same for
 // every client: recursion is desired, and none of the client's EDNS options is passed on.
 func (k Key) Request(form Form) []byte {
 	flags := uint16(flagRD)
-	if form != Bare {
+	if form != Bare && form != LargeBare {
 		flags |= flagAD
 	}
 	if k[len(k)-1]&keyCD != 0 {
