@@ -66,6 +66,9 @@ func (c *Client) sendUDP(r Request, b *burst.Burst) (cancel func()) {
 	u := &c.udp
 	u.mu.Lock()
 	s, err := c.socketFor(r.Fresh || r.Probe)
+	if errors.Is(err, ErrNoDescriptors) { // another upstream has just taken the last
+		s, err = u.anySocket()
+	}
 	if err != nil {
 		u.mu.Unlock()
 		r.Done(nil, err, nil)
@@ -142,6 +145,15 @@ func (c *Client) socketFor(fresh bool) (*udpSocket, error) {
 func (c *Client) crowded() bool {
 	open := len(c.udp.open)
 	return open >= maxUDPSockets || !c.descriptors.allows(open)
+}
+
+// anySocket returns one that takes requests, however worn it is.
+func (u *udpSockets) anySocket() (*udpSocket, error) {
+	s := u.slots[u.filledSlot()]
+	if s == nil || len(s.pending) >= maxUDPPending {
+		return nil, ErrNoDescriptors
+	}
+	return s, nil
 }
 
 // filledSlot returns a slot that has a socket, if any has.
