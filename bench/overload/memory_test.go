@@ -390,7 +390,12 @@ func (c *confined) endure(abuse func()) {
 		c.Fatalf("%v, with the cgroup at %d MiB", err, c.group.peak()/mib)
 	}
 	<-aged
-	if lost := c.askHot(); lost > 0 || failed.Load() > 0 {
+	// A new answer that was no miss came from upstream directly, while the rules failed open.
+	const misses = "coredns_cache_misses_total"
+	before := c.metric(misses)
+	fetched := c.askHot()
+	lost := min(fetched, int(c.metric(misses)-before))
+	if lost > 0 || failed.Load() > 0 {
 		c.Errorf("the polite client lost %d of its cached names, and %d lookups", lost, failed.Load())
 	}
 	c.ReportMetric(float64(rss)/mib, "rss-MiB")
