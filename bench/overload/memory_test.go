@@ -327,6 +327,10 @@ func (c *confined) floodPausedPorts(ports int) {
 		conn.Close()
 	}
 	c.must(c.daemon.Signal(syscall.SIGCONT))
+	c.await("the rules, which have failed open, to send queries again", func() bool {
+		_, err := c.rig.Polite.Ask("udp", "back.example.", patience)
+		return err == nil && c.metric("coredns_cache_hits_total") >= 3
+	})
 	c.endure(func() { c.awaitMetric("keeldns_udp_dropped_total", float64(ports*packets/2)) })
 }
 
@@ -390,12 +394,7 @@ func (c *confined) endure(abuse func()) {
 		c.Fatalf("%v, with the cgroup at %d MiB", err, c.group.peak()/mib)
 	}
 	<-aged
-	// A new answer that was no miss came from upstream directly, while the rules failed open.
-	const misses = "coredns_cache_misses_total"
-	before := c.metric(misses)
-	fetched := c.askHot()
-	lost := min(fetched, int(c.metric(misses)-before))
-	if lost > 0 || failed.Load() > 0 {
+	if lost := c.askHot(); lost > 0 || failed.Load() > 0 {
 		c.Errorf("the polite client lost %d of its cached names, and %d lookups", lost, failed.Load())
 	}
 	c.ReportMetric(float64(rss)/mib, "rss-MiB")
