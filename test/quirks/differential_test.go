@@ -29,7 +29,7 @@ const (
 	// pairs is the number of cases that have two quirks.
 	pairs = 12
 	// rounds is how often a case must fail to count.
-	rounds = 5
+	rounds = 3
 	// Cases begin over startWithin, and a case's clients over clientsWithin.
 	startWithin   = 6 * time.Second
 	maxStartGap   = 500 * time.Millisecond
