@@ -14,7 +14,7 @@ const (
 	waitersPerFlight = 4
 	// hungAfter is the age from which a flight gives way to any new one. If younger ones
 	// did, a rush of slow names would see each of them given up before its answer.
-	hungAfter = time.Second
+	hungAfter = 500 * time.Millisecond
 	// candidates is how many of a queue's oldest flights are considered for giving up.
 	candidates = 64
 )

@@ -27,6 +27,7 @@ const (
 	isolated      = "keeldns_udp_isolated_clients"
 	requests      = "coredns_dns_requests_total"
 	hedges        = "keeldns_hedges_total"
+	givenUp       = "keeldns_overloaded_total"
 )
 
 // These have the chart's Corefile, in which one forward takes every name.
@@ -56,10 +57,10 @@ var isolationScenarios = []scenario{
 	{name: "tcp-hits-200-connections", chart: true, evidence: "keeldns_tcp_connections", abuse: func(w *world) error {
 		return w.Rude.Pipeline(*duration, 200, hit)
 	}},
-	{name: "hanging-names-20-pods", chart: true, clients: 20, evidence: hedges, abuse: func(w *world) error {
+	{name: "hanging-names-20-pods", chart: true, clients: 20, evidence: givenUp, abuse: func(w *world) error {
 		return fromEach(w.clients, func(i int, c rig.Client) error { return c.FloodUDP(w.pace(25), hanging(i)) })
 	}},
-	{name: "hanging-names-tcp-250-pods", chart: true, clients: 250, evidence: "keeldns_upstream_sockets", abuse: func(w *world) error {
+	{name: "hanging-names-tcp-250-pods", chart: true, clients: 250, evidence: givenUp, abuse: func(w *world) error {
 		return fromEach(w.clients, func(i int, c rig.Client) error { return c.FloodTCP(w.pace(2), 1, hanging(i)) })
 	}},
 	{name: "own-900-slow-ptr-lookups", chart: true, evidence: hedges, abuse: func(w *world) error {

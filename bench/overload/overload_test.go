@@ -99,6 +99,7 @@ func (s scenario) run(b *testing.B, binary string) {
 	for _, h := range habits {
 		h.warm(b, w.Polite)
 	}
+	introduce(b, w.clients)
 	for _, server := range servers {
 		if server.Role == s.silent {
 			server.Set(dnstest.Silent)
@@ -125,6 +126,18 @@ func (s scenario) run(b *testing.B, binary string) {
 	seen.scrape(b, daemon)
 	seen.check(b, s)
 	report(b, rss, group.peak(), habits, results)
+}
+
+// introduce has each client ask as a pod does before it misbehaves. Until the node's rules have
+// seen it served, its connections would go to cluster DNS.
+func introduce(b *testing.B, clients []rig.Client) {
+	for _, network := range []string{"udp", "udp", "tcp", "tcp"} {
+		for _, c := range clients {
+			if _, err := c.Ask(network, "hot.cluster.local.", patience); err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
 }
 
 const leaseHeld = "keeldns_failopen_lease_held"

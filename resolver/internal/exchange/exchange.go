@@ -33,6 +33,8 @@ type Request struct {
 	// Probe is Fresh, and never waits its turn: behind slow names it would make a
 	// busy server look silent. The caller bounds how many are open.
 	Probe bool
+	// NoWait makes a TCP request fail with [ErrBusy] rather than wait its turn.
+	NoWait bool
 	// Client is who asked. TCP connections are shared fairly among clients.
 	Client netip.Addr
 	// Class is the kind of name. Over TCP, a request waits only for others of its class.

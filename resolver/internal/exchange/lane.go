@@ -2,6 +2,7 @@ package exchange
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -13,6 +14,9 @@ const (
 	maxTCPConns      = 256
 	maxFreshTCPConns = 64
 )
+
+// ErrBusy is the end of a request with [Request.NoWait] that found every connection in use.
+var ErrBusy = errors.New("every connection is in use")
 
 // lane bounds how many TCP requests of one class run at once. A client may have half
 // of them, and the one that has the fewest goes next. A request that waits has no
@@ -52,27 +56,50 @@ func (c *Client) laneFor(r *Request) *lane {
 func (c *Client) sendTCP(r Request) (cancel func()) {
 	req := &tcpRequest{Request: r}
 	l := c.laneFor(&r)
+	q := c.enqueue(l, req)
+	if q == nil {
+		r.Done(nil, ErrBusy, nil)
+		return func() {}
+	}
+	return func() { l.cancel(q, req) }
+}
+
+// enqueue returns nil if req has been turned away.
+func (c *Client) enqueue(l *lane, req *tcpRequest) *queue {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.clients == nil {
 		l.clients = make(map[netip.Addr]*queue)
 	}
-	q := l.clients[r.Client]
+	q := l.clients[req.Client]
 	if q == nil {
 		q = new(queue)
-		l.clients[r.Client] = q
+		l.clients[req.Client] = q
 	}
 	q.waiting = append(q.waiting, req)
 	c.advance(l)
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if req.stop != nil {
-			req.stop()
-		} else if i := slices.Index(q.waiting, req); i >= 0 {
-			q.waiting = slices.Delete(q.waiting, i, i+1)
-			l.forgetIfIdle(req.Client)
-		}
+	if req.NoWait && req.stop == nil {
+		l.withdraw(q, req)
+		return nil
+	}
+	return q
+}
+
+func (l *lane) cancel(q *queue, req *tcpRequest) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if req.stop != nil {
+		req.stop()
+	} else {
+		l.withdraw(q, req)
+	}
+}
+
+// withdraw removes a request that is waiting. It needs l.mu.
+func (l *lane) withdraw(q *queue, req *tcpRequest) {
+	if i := slices.Index(q.waiting, req); i >= 0 {
+		q.waiting = slices.Delete(q.waiting, i, i+1)
+		l.forgetIfIdle(req.Client)
 	}
 }
 

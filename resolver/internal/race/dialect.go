@@ -1,10 +1,12 @@
 package race
 
 import (
+	"errors"
 	"slices"
 	"time"
 
 	"github.com/keeldns/keeldns/health"
+	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -48,6 +50,9 @@ func (r *race) chooseForm(a *attempt, otherTransport bool, now time.Time) {
 	// A server that is late over TCP may take only UDP.
 	wantsTCP := r.manner.TCP && !a.Fresh && !now.Before(d.noTCPUntil)
 	a.TCP = r.ForceTCP || a.TLS != nil || wantsTCP || otherTransport || now.Before(d.tcpOnlyUntil)
+
+	// Rather than wait behind the lookups that hang, a TCP client's question goes over UDP.
+	a.NoWait = r.mayUseUDP(a) && !now.Before(d.tcpOnlyUntil)
 
 	untested := len(r.attempts) > 0 && d.ednsTried && !d.ednsWorks
 	switch {
@@ -97,6 +102,8 @@ func (r *race) copies(to *peer, tcp bool) int {
 func (r *race) learn(a *attempt, in arrival, usable bool) {
 	d := &a.peer.dialect
 	switch {
+	case errors.Is(in.err, exchange.ErrBusy):
+		return
 	case in.err != nil && a.TCP:
 		d.noTCPUntil = in.at.Add(dialectMemory)
 		d.tcpOnlyUntil = time.Time{}

@@ -1,6 +1,7 @@
 package race
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/keeldns/keeldns/health"
 	"github.com/keeldns/keeldns/resolver/internal/burst"
+	"github.com/keeldns/keeldns/resolver/internal/exchange"
 	"github.com/keeldns/keeldns/resolver/internal/wire"
 )
 
@@ -95,6 +97,7 @@ func (r *race) read(in arrival, b *burst.Burst) {
 	if v.retry != nil {
 		a.ednsRejected = a.ednsRejected || a.form.EDNS() && !v.retry.form.EDNS()
 		a.TCP = v.retry.tcp
+		a.NoWait = false
 		a.form = v.retry.form
 		a.peer.retries.Inc()
 		r.trace(health.Event{Kind: health.EventRetry, Why: v.retry.why}, a)
@@ -178,6 +181,9 @@ func (r *race) judgeAnswer(a *attempt, result Result) verdict {
 func (r *race) judgeError(a *attempt, err error) verdict {
 	mayUseUDP := r.mayUseUDP(a)
 	switch {
+	case errors.Is(err, exchange.ErrBusy):
+		a.sentTCP--
+		return again(false, a.form, "every TCP connection is in use")
 	case mayUseUDP && a.form == wire.Standard:
 		return again(false, wire.Large, "TCP failed, and the server may take only UDP")
 	case mayUseUDP && a.sentUDP == 0:

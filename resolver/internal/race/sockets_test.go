@@ -239,3 +239,36 @@ func TestCloseEndsTheExchangesOfEveryTransport(t *testing.T) {
 		})
 	}
 }
+
+func TestTCPClientDoesNotWaitBehindLookupsThatHang(t *testing.T) {
+	release := make(chan struct{})
+	var hanging atomic.Int32
+	w := newWired(t, "udp", func(q dnstest.Query) *dns.Msg {
+		if q.TCP && strings.HasPrefix(q.Name(), "hang") {
+			hanging.Add(1)
+			<-release
+		}
+		return when("hang", silent, healthy)(q)
+	})
+	w.maySwitch.Store(true)
+	var all sync.WaitGroup
+	defer all.Wait()
+	defer w.Close()
+	defer close(release)
+	const clientsShare = 128
+	for i := range clientsShare {
+		all.Go(func() {
+			w.Ask(key(fmt.Sprintf("hang%d.test.", i), dns.TypeA), race.Manner{TCP: true, Overtime: true}, nil)
+		})
+	}
+	for start := time.Now(); hanging.Load() < clientsShare; time.Sleep(ms) {
+		if time.Since(start) > patience {
+			t.Fatalf("only %d lookups hang", hanging.Load())
+		}
+	}
+	var kinds []health.EventKind
+	result := w.Ask(key("quick.test.", dns.TypeA), race.Manner{TCP: true, Trace: func(e health.Event) { kinds = append(kinds, e.Kind) }}, nil)
+	if want := []health.EventKind{health.EventFirst, health.EventError, health.EventRetry}; result.Err != nil || !slices.Equal(kinds[:3], want) {
+		t.Errorf("got %v after %v, want an answer after %v", result.Err, kinds, want)
+	}
+}
