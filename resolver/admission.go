@@ -12,9 +12,11 @@ import (
 const (
 	// waitersPerFlight times a limit on flights bounds the clients waiting.
 	waitersPerFlight = 4
-	// hungAfter is the age from which a flight gives way to any new one. If younger ones
+	// hungAfter is the age from which a flight gives way to another client's. If younger ones
 	// did, a rush of slow names would see each of them given up before its answer.
 	hungAfter = 500 * time.Millisecond
+	// ownHungAfter is that for its own client's, which bounds the work that one flood can cause.
+	ownHungAfter = time.Second
 	// candidates is how many of a queue's oldest flights are considered for giving up.
 	candidates = 64
 )
@@ -167,12 +169,15 @@ func (a *admission) weight(fl *flight) int {
 
 // yields decides between a flight and a newcomer to q, and says which bound the loser has met.
 func (a *admission) yields(victim *flight, req *request, q *queue, short shortage) (bound, bool) {
-	own := a.waiting[req.client.Addr.Addr()]
+	client := req.client.Addr.Addr()
+	own := a.waiting[client]
 	switch {
 	case victim == nil:
 	case a.weight(victim) > 2*own+1:
 		return clientFull, true
-	case len(victim.waiters) == 0, req.start-victim.start >= hungAfter:
+	case len(victim.waiters) == 0, req.start-victim.start >= ownHungAfter:
+		return zoneFull, true
+	case victim.client != client && req.start-victim.start >= hungAfter:
 		return zoneFull, true
 	case q.cluster && !victim.queue.cluster:
 		return zoneFull, true
