@@ -3,6 +3,7 @@ package health_test
 import (
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
@@ -71,7 +72,7 @@ type node struct {
 	set      *health.Set
 	backends []*backend
 	turn     int
-	lookups  map[*lookup]struct{}
+	lookups  []*lookup
 	probeAt  time.Duration
 	hurry    bool
 }
@@ -145,7 +146,7 @@ func (f *fleet) send(b *backend, extra time.Duration, replied func()) {
 
 // newNode spreads the nodes evenly over the backends, in varied company.
 func (f *fleet) newNode(i int) *node {
-	n := &node{fleet: f, turn: i / len(f.servers), lookups: make(map[*lookup]struct{}), probeAt: -1}
+	n := &node{fleet: f, turn: i / len(f.servers), probeAt: -1}
 	n.set = health.NewSet(func(_, _ health.Status) { n.hurry = true })
 	order := rand.New(rand.NewPCG(uint64(i/len(f.servers)), 0)).Perm(len(f.servers))
 	for k := range min(backendsPerNode, len(f.servers)) {
@@ -213,7 +214,7 @@ func (n *node) query() {
 		return
 	}
 	l.race = n.set.Start(q, n.clock())
-	n.lookups[l] = struct{}{}
+	n.lookups = append(n.lookups, l)
 	n.advance(l)
 }
 
@@ -245,7 +246,7 @@ func (n *node) advance(l *lookup) {
 			n.send(n.byAddr[step.To], l.extra, func() { n.replied(l, step.Attempt) })
 		case health.Accept, health.GiveUp:
 			l.over = true
-			delete(n.lookups, l)
+			n.lookups = slices.DeleteFunc(n.lookups, func(other *lookup) bool { return other == l })
 			if step.Action == health.Accept {
 				n.answered(l)
 			}
@@ -280,8 +281,8 @@ func (n *node) followChange() {
 	}
 	n.hurry = false
 	n.planProbe(n.now)
-	for l := range n.lookups {
-		n.wake(l, n.now+l.start%1000) // in an order that the map does not decide
+	for _, l := range n.lookups {
+		n.wake(l, n.now)
 	}
 }
 
